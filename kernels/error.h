@@ -1,0 +1,29 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+namespace floe {
+
+// A fault in the user's flags or files. The message names the cause and the remedy; the exit status is 2.
+struct InputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
+  throw InputError(fmt::format(message, std::forward<Args>(args)...));
+}
+
+// Any other failure; the exit status is 1.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw std::runtime_error(fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace floe
+
+// An internal invariant, checked in every build.
+#define FLOE_CHECK(condition) \
+  ((condition) ? void() : ::floe::fail("internal error at {}:{}: {}", __FILE__, __LINE__, #condition))

@@ -1,0 +1,5 @@
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(floe_tests ${test_sources})
+target_link_libraries(floe_tests PRIVATE floe_runtime doctest::doctest)
+target_compile_options(floe_tests PRIVATE -O0)
+add_test(NAME floe_tests COMMAND floe_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
