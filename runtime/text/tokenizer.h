@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace floe {
+
+enum class SpecialTokens { kWithout, kWith };
+
+// A Hugging Face BPE tokenizer, byte-level or with byte fallback. Every method is thread-safe.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, or vocab.json and merges.txt, and the settings beside them. Refuses other kinds by name.
+  explicit Tokenizer(const std::filesystem::path& model_folder);
+  ~Tokenizer();
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+
+  // Whether the folder has the files that the constructor needs.
+  static bool exists_in(const std::filesystem::path& model_folder);
+  // Every file name that the constructor or a chat template may read, for downloading, copying and hashing.
+  static std::span<const std::string_view> file_names();
+
+  // kWith adds what the post-processor puts around a text, such as Llama's start token. Added tokens spelled out in
+  // the text become their ids either way. Refuses text that is not UTF-8.
+  std::vector<int32_t> encode(std::string_view text, SpecialTokens special) const;
+  // Always valid UTF-8: broken sequences become U+FFFD. Ids that name no token are skipped.
+  std::string decode(std::span<const int32_t> ids, SpecialTokens special) const;
+
+  // `token` is spelled as in the vocabulary: "<|en|>", "Ġthe".
+  std::optional<int32_t> find(std::string_view token) const;
+  bool is_special(int32_t id) const;
+  int32_t size() const;  // the highest id, plus one
+
+  std::optional<int32_t> bos_id() const;
+  std::optional<int32_t> eos_id() const;
+  // What the post-processor puts before a text.
+  std::span<const int32_t> start_ids() const;
+  // The text of the token with a role such as "bos_token" or "pad_token"; empty if there is none.
+  std::string token_with_role(std::string_view role) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace floe
