@@ -13,6 +13,10 @@ namespace floe {
 
 enum class SpecialTokens { kWithout, kWith };
 
+struct IndexRange {
+  size_t begin = 0, end = 0;
+};
+
 // A Hugging Face BPE tokenizer, byte-level or with byte fallback. Every method is thread-safe.
 class Tokenizer {
  public:
@@ -30,12 +34,17 @@ class Tokenizer {
   // kWith adds what the post-processor puts around a text, such as Llama's start token. Added tokens spelled out in
   // the text become their ids either way. Refuses text that is not UTF-8.
   std::vector<int32_t> encode(std::string_view text, SpecialTokens special) const;
+  // A rendered conversation, split as transformers splits it and with nothing added. `ranges` come in as bytes of the
+  // text, in order and apart, and go out as the tokens that overlap those bytes.
+  std::vector<int32_t> encode_chat(std::string_view text, std::span<IndexRange> ranges) const;
   // Always valid UTF-8: broken sequences become U+FFFD. Ids that name no token are skipped.
   std::string decode(std::span<const int32_t> ids, SpecialTokens special) const;
 
   // `token` is spelled as in the vocabulary: "<|en|>", "Ġthe".
   std::optional<int32_t> find(std::string_view token) const;
   bool is_special(int32_t id) const;
+  // The length of the special token that `text` starts with, or 0.
+  size_t special_prefix_length(std::string_view text) const;
   int32_t size() const;  // the highest id, plus one
 
   std::optional<int32_t> bos_id() const;

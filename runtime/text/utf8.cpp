@@ -1,0 +1,100 @@
+#include "runtime/text/utf8.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "kernels/error.h"
+
+namespace floe::utf8 {
+namespace {
+
+const utf8proc_uint8_t* unsigned_bytes(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+}  // namespace
+
+size_t valid_length(std::string_view text) {
+  size_t at = 0;
+  while (at < text.size()) {
+    utf8proc_int32_t character = unsigned_bytes(text)[at];
+    const auto length =
+        character < 0x80 ? 1 : utf8proc_iterate(unsigned_bytes(text) + at, text.size() - at, &character);
+    if (length < 0) break;
+    at += length;
+  }
+  return at;
+}
+
+std::string repaired(std::string_view text) {
+  std::string result;
+  while (true) {
+    size_t at = valid_length(text);
+    result += text.substr(0, at);
+    if (at == text.size()) return result;
+    result += "\uFFFD";
+    const size_t limit = std::min(text.size(), at + char_length(text[at]));
+    for (++at; at < limit && is_continuation(text[at]);) ++at;
+    text.remove_prefix(at);
+  }
+}
+
+char32_t first_char(std::string_view text) {
+  utf8proc_int32_t character = 0;
+  utf8proc_iterate(unsigned_bytes(text), text.size(), &character);
+  return character;
+}
+
+void append(std::string& text, char32_t character) {
+  utf8proc_uint8_t bytes[4];
+  text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(character, bytes));
+}
+
+std::string nfc(std::string_view text) {
+  // Nothing below U+0300, whose first byte is 0xCC, changes.
+  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return std::string(text);
+  utf8proc_uint8_t* bytes = nullptr;
+  const auto length =
+      utf8proc_map(unsigned_bytes(text), text.size(), &bytes, utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  if (length < 0) fail("cannot normalise text: {}", utf8proc_errmsg(length));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
+  return {reinterpret_cast<const char*>(bytes), static_cast<size_t>(length)};
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  FLOE_CHECK(!from.empty());
+  std::string result;
+  result.reserve(text.size());
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+bool is_space(char32_t character) {
+  if (character < 0x80) return (character >= 9 && character <= 13) || (character >= 28 && character <= 32);
+  const utf8proc_category_t category = utf8proc_category(character);
+  return character == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
+std::string_view trim_start(std::string_view text) {
+  while (!text.empty() && is_space(first_char(text))) text.remove_prefix(char_length(text[0]));
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty()) {
+    size_t last = text.size() - 1;
+    while (last > 0 && is_continuation(text[last])) --last;
+    if (!is_space(first_char(text.substr(last)))) break;
+    text = text.substr(0, last);
+  }
+  return text;
+}
+
+}  // namespace floe::utf8
