@@ -11,6 +11,28 @@
 #include "kernels/error.h"
 
 namespace floe {
+namespace {
+
+// A pass of its own: given a callback, the library's parser rescans an array after each object in it.
+bool nests_too_deep(std::string_view json) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += c == '\\';
+    } else if (c == '[' || c == '{') {
+      if (++depth > kMaxJsonDepth) return true;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -31,12 +53,9 @@ MappedFile::~MappedFile() {
 
 nlohmann::json parse_json(std::string_view text, std::string_view origin) {
   if (text.size() > kMaxJsonBytes) refuse("{}: JSON over {} MiB is not read", origin, kMaxJsonBytes >> 20);
-  const auto limit_depth = [&](int depth, nlohmann::json::parse_event_t, nlohmann::json&) {
-    if (depth > kMaxJsonDepth) refuse("{}: JSON nested over {} deep is not read", origin, kMaxJsonDepth);
-    return true;
-  };
+  if (nests_too_deep(text)) refuse("{}: JSON nested over {} deep is not read", origin, kMaxJsonDepth);
   try {
-    return nlohmann::json::parse(text, limit_depth);
+    return nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     refuse("{}: not valid JSON: {:.300}", origin, std::strchr(error.what(), ' ') + 1);
   }
