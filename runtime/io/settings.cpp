@@ -49,6 +49,10 @@ Settings::Settings(nlohmann::json object, std::string origin)
   if (!object_->is_object()) refuse("{}: expected a JSON object", origin_);
 }
 
+Settings Settings::if_present(const std::filesystem::path& file) {
+  return std::filesystem::exists(file) ? Settings(file) : Settings(nlohmann::json::object(), file.string());
+}
+
 template <class T>
 std::optional<T> Settings::find(const std::string& key) const {
   const auto found = object_->find(key);

@@ -18,6 +18,8 @@ class Settings {
  public:
   explicit Settings(const std::filesystem::path& file);
   Settings(nlohmann::json object, std::string origin);
+  // Empty when there is no such file.
+  static Settings if_present(const std::filesystem::path& file);
 
   // Nothing when the key is absent or null.
   template <class T>

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/error.h"
+#include "runtime/text/utf8.h"
 
 namespace floe {
 namespace {
@@ -16,29 +17,16 @@ namespace {
 // The first letter of the Unicode category: L, M, N, P, S, Z or C.
 char major_category(char32_t c) { return utf8proc_category_string(static_cast<int32_t>(c))[0]; }
 
-bool separates_words(char32_t c) {
-  return major_category(c) == 'Z' || (c >= '\t' && c <= '\r') || (c >= 0x1c && c <= 0x1f) || c == 0x85;
-}
-
 std::u32string transcript_code_points(std::string_view text) {
+  if (!utf8::is_valid(text)) refuse("a transcript is not UTF-8");
   std::u32string points;
-  while (!text.empty()) {
-    int32_t point = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
-    if (length < 0) refuse("a transcript is not UTF-8");
-    points += static_cast<char32_t>(point);
-    text.remove_prefix(length);
-  }
+  for (; !text.empty(); text.remove_prefix(utf8::char_length(text[0]))) points += utf8::first_char(text);
   return points;
 }
 
 std::string transcript_utf8(const std::u32string& points) {
   std::string text;
-  for (const char32_t point : points) {
-    uint8_t bytes[4];
-    const auto length = utf8proc_encode_char(static_cast<int32_t>(point), bytes);
-    text.append(reinterpret_cast<const char*>(bytes), length);
-  }
+  for (const char32_t point : points) utf8::append(text, point);
   return text;
 }
 
@@ -77,9 +65,9 @@ std::u32string without_spans(std::u32string_view text, const char32_t* openers, 
 std::vector<std::u32string> transcript_words(const std::u32string& text) {
   std::vector<std::u32string> words;
   for (auto start = text.begin(); start != text.end();) {
-    const auto end = std::find_if(start, text.end(), separates_words);
+    const auto end = std::find_if(start, text.end(), utf8::is_space);
     if (end != start) words.emplace_back(start, end);
-    start = std::find_if_not(end, text.end(), separates_words);
+    start = std::find_if_not(end, text.end(), utf8::is_space);
   }
   return words;
 }
@@ -118,7 +106,7 @@ std::string normalize_transcript(std::string_view text) {
   for (const char32_t c : lower_cased(compatibility_composed(points))) {
     const char category = major_category(c);
     const bool in_word = !words.empty() && words.back() != ' ';
-    if (category != 'P' && category != 'S' && !separates_words(c) && (category != 'M' || in_word)) {
+    if (category != 'P' && category != 'S' && !utf8::is_space(c) && (category != 'M' || in_word)) {
       words += c;
     } else if (in_word) {
       words += ' ';
