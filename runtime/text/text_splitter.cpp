@@ -47,8 +47,8 @@ std::vector<TextSegment> AddedTokenFinder::split(std::string_view text) const {
     }
     if (!token) continue;
     std::string_view before = text.substr(taken, at - taken);
-    if (token->lstrip) before = utf8::trim_end(before);
-    if (token->rstrip) end = text.size() - utf8::trim_start(text.substr(end)).size();
+    if (token->lstrip) before = utf8::trim_end(before, utf8::is_white_space);
+    if (token->rstrip) end = text.size() - utf8::trim_start(text.substr(end), utf8::is_white_space).size();
     if (!before.empty()) segments.push_back({before});
     taken += before.size();
     segments.push_back({text.substr(taken, end - taken), token->id});

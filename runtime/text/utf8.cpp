@@ -75,26 +75,11 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return result.append(text);
 }
 
-bool is_space(char32_t character) {
-  if (character < 0x80) return (character >= 9 && character <= 13) || (character >= 28 && character <= 32);
+bool is_white_space(char32_t character) {
+  if (character < 0x80) return (character >= 9 && character <= 13) || character == ' ';
   const utf8proc_category_t category = utf8proc_category(character);
   return character == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
          category == UTF8PROC_CATEGORY_ZP;
-}
-
-std::string_view trim_start(std::string_view text) {
-  while (!text.empty() && is_space(first_char(text))) text.remove_prefix(char_length(text[0]));
-  return text;
-}
-
-std::string_view trim_end(std::string_view text) {
-  while (!text.empty()) {
-    size_t last = text.size() - 1;
-    while (last > 0 && is_continuation(text[last])) --last;
-    if (!is_space(first_char(text.substr(last)))) break;
-    text = text.substr(0, last);
-  }
-  return text;
 }
 
 }  // namespace floe::utf8

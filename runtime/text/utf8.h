@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,10 +25,30 @@ void append(std::string& text, char32_t character);
 std::string nfc(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-// White space as Python's str.isspace() has it.
-bool is_space(char32_t character);
-std::string_view trim_start(std::string_view text);
-std::string_view trim_end(std::string_view text);
+// Unicode's White_Space.
+bool is_white_space(char32_t character);
+// As Python's str.isspace(), which adds four control characters.
+inline bool is_space(char32_t character) {
+  return (character >= 0x1C && character <= 0x1F) || is_white_space(character);
+}
+
+template <class Predicate = bool (*)(char32_t)>
+std::string_view trim_start(std::string_view text, Predicate trimmed = is_space) {
+  while (!text.empty() && trimmed(first_char(text))) text.remove_prefix(std::min(text.size(), char_length(text[0])));
+  return text;
+}
+
+template <class Predicate = bool (*)(char32_t)>
+std::string_view trim_end(std::string_view text, Predicate trimmed = is_space) {
+  while (!text.empty()) {
+    size_t last = text.size() - 1;
+    while (last > 0 && is_continuation(text[last])) --last;
+    if (!trimmed(first_char(text.substr(last)))) break;
+    text = text.substr(0, last);
+  }
+  return text;
+}
+
 inline std::string_view trim(std::string_view text) { return trim_end(trim_start(text)); }
 
 }  // namespace floe::utf8

@@ -1,0 +1,87 @@
+#include "runtime/data/text_summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace floe {
+namespace {
+
+constexpr size_t kNamedRows = 5;
+constexpr size_t kShownRuns = 8, kShownRunEnds = 24;  // runs of a sample, and tokens at each end of a run
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// On one line, and safe for a terminal.
+std::string shown_tokens(std::span<const int32_t> ids, const Tokenizer* tokenizer) {
+  if (ids.size() > 3 * kShownRunEnds) {
+    return fmt::format("{} … {}", shown_tokens(ids.first(kShownRunEnds), tokenizer),
+                       shown_tokens(ids.last(kShownRunEnds), tokenizer));
+  }
+  std::string shown;
+  if (!tokenizer) {
+    for (const int32_t id : ids) shown += fmt::format("{}{}", shown.empty() ? "" : " ", id);
+    return shown;
+  }
+  for (const char c : tokenizer->decode(ids, SpecialTokens::kWith)) {
+    const auto byte = static_cast<uint8_t>(c);
+    shown += c == '\n' ? "\\n" : byte < 0x20 ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  }
+  return shown;
+}
+
+std::string shown_sequence(const LabelledIds& sequence, const Tokenizer* tokenizer) {
+  const std::span<const int32_t> ids = sequence.input_ids;
+  const auto learned = [&](size_t at) { return at > 0 && sequence.labels[at] != kNoLabel; };
+  std::string shown;
+  for (size_t begin = 0, end = 0, runs = 0; begin < ids.size(); begin = end) {
+    if (++runs > kShownRuns) return shown + " …";
+    while (end < ids.size() && learned(end) == learned(begin)) ++end;
+    const std::string run = shown_tokens(ids.subspan(begin, end - begin), tokenizer);
+    shown += learned(begin) ? fmt::format("«{}»", run) : run;
+  }
+  return shown;
+}
+
+}  // namespace
+
+void RowTally::add(int64_t row) {
+  ++count_;
+  if (first_.size() < kNamedRows) first_.push_back(row);
+}
+
+std::string RowTally::describe() const {
+  std::string numbers;
+  for (const int64_t row : first_) numbers += fmt::format("{}{}", numbers.empty() ? "row " : ", ", row + 1);
+  return fmt::format("{} ({}{})", counted(count_, "row"), numbers, count_ > std::ssize(first_) ? ", ..." : "");
+}
+
+std::string TextSummary::describe_left_out(const TextOptions& options) const {
+  std::string lines;
+  if (cut_to_nothing.count() > 0) {
+    lines += fmt::format("\n{} left out: no labels within the first {} tokens; raise --seq-len",
+                         cut_to_nothing.describe(), options.seq_len);
+  }
+  if (unlabelled.count() > 0) {
+    lines += fmt::format("\n{} left out: no labels, as the answer is empty, missing or masked", unlabelled.describe());
+  }
+  return lines;
+}
+
+std::string TextSummary::describe(const TextOptions& options, int64_t examples, const Tokenizer* tokenizer) const {
+  std::string lines = fmt::format("{}, {}, {:.1f}% labelled", counted(rows, "row"), counted(tokens, "token"),
+                                  100.0 * static_cast<double>(labels) / static_cast<double>(tokens));
+  if (options.packing) lines += fmt::format(", packed into {}", counted(examples, "block"));
+  if (cut.count() > 0) lines += fmt::format("\n{} cut to {} tokens", cut.describe(), options.seq_len);
+  lines += describe_left_out(options);
+  lines += fmt::format("\nrow {} as the model sees it, with the labels in «»:", sample_row + 1);
+  for (const LabelledIds& sequence : sample) {
+    const char* title = sample.size() == 1 ? "" : &sequence == sample.data() ? "chosen: " : "rejected: ";
+    lines += fmt::format("\n  {}{}", title, shown_sequence(sequence, tokenizer));
+  }
+  return lines;
+}
+
+}  // namespace floe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/data/text_encoder.h"
+
+namespace floe {
+
+// Counts rows, and names the first few.
+class RowTally {
+ public:
+  void add(int64_t row);
+  int64_t count() const { return count_; }
+  // "7 rows (2, 5, 9, 11, 12, ...)"
+  std::string describe() const;
+
+ private:
+  int64_t count_ = 0;
+  std::vector<int64_t> first_;
+};
+
+struct TextSummary {
+  int64_t rows = 0, tokens = 0, labels = 0;  // of the rows that are kept
+  RowTally cut, cut_to_nothing, unlabelled;
+  int64_t sample_row = 0;
+  std::vector<LabelledIds> sample;
+
+  // Without a tokenizer the sample is shown as ids.
+  std::string describe(const TextOptions& options, int64_t examples, const Tokenizer* tokenizer) const;
+  // Why rows were left out, a line for each cause.
+  std::string describe_left_out(const TextOptions& options) const;
+};
+
+}  // namespace floe
