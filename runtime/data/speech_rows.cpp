@@ -35,7 +35,7 @@ std::string clip_name_of(const Row& row) {
 
 fs::path find_clip(const fs::path& folder, const std::string& name) {
   std::error_code ignored;
-  const fs::path beside = folder / name, in_clips = folder / "clips" / name;
+  fs::path beside = folder / name, in_clips = folder / "clips" / name;
   if (fs::exists(beside, ignored)) return beside;
   return fs::exists(folder / "clips", ignored) ? in_clips : beside;
 }
