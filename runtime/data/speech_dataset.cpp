@@ -3,10 +3,12 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "kernels/error.h"
 #include "runtime/audio/clip.h"
+#include "runtime/data/content_hash.h"
 #include "runtime/data/speech_rows.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/text/utf8.h"
@@ -209,19 +211,17 @@ Example SpeechRows::at(int64_t index) const {
 
 // A clip counts by its name and duration, so that the data may lie anywhere on each host.
 uint64_t SpeechRows::fingerprint() const {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-  const auto add = [&](auto values) {
-    for (const std::byte byte : std::as_bytes(values)) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-    hash = (hash ^ values.size()) * 0x100000001b3;
-  };
+  ContentHash hash;
   for (const Utterance& utterance : utterances_) {
-    add(std::span(utterance.clip_name));
-    add(std::span(&utterance.seconds, 1));
-    add(std::span(utterance.reference));
-    add(std::span(utterance.prompt));
-    add(std::span(utterance.labels));
+    hash.add(utterance.clip_name);
+    hash.add(std::bit_cast<uint64_t>(utterance.seconds));
+    hash.add(utterance.reference);
+    for (const std::vector<int32_t>* ids : {&utterance.prompt, &utterance.labels}) {
+      hash.add(ids->size());
+      for (const int32_t id : *ids) hash.add(static_cast<uint64_t>(id));
+    }
   }
-  return hash;
+  return hash.value();
 }
 
 std::string SpeechRows::summary() const {
