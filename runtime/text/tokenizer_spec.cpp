@@ -14,6 +14,7 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr const char* kDigitPattern = R"(\p{N})";
 constexpr size_t kMaxTextSteps = 16;
 constexpr size_t kMaxStepTextBytes = 16;
 
@@ -88,7 +89,7 @@ void read_pre_tokenizer(const json& pre_tokenizer, TokenizerSpec& spec) {
       if (is_switched_on(*stage, "add_prefix_space")) steps.push_back({TextStep::kEnsurePrefix, " "});
       if (stage->value("use_regex", true)) steps.push_back({TextStep::kSplit, kGpt2Pattern});
     } else if (type == "Digits") {
-      steps.push_back({TextStep::kSplit, is_switched_on(*stage, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"});
+      steps.push_back({TextStep::kSplit, is_switched_on(*stage, "individual_digits") ? kDigitPattern : R"(\p{N}+)"});
     } else if (type == "Metaspace" && stage->at("replacement") == kSpaceMark) {
       add_metaspace_steps(prepend_scheme(*stage), steps);
       if (stage->value("split", true)) steps.push_back({TextStep::kSplit, "▁[^▁]*"});
@@ -252,13 +253,22 @@ void read_tokenizer_settings(const std::filesystem::path& folder, const json& co
   if (spec.start_ids.empty() && is_switched_on(config, "add_bos_token") && spec.roles.contains("bos_token")) {
     spec.start_ids = {std::ranges::find(spec.added_tokens, spec.roles["bos_token"], &AddedToken::content)->id};
   }
-  // transformers 5 sets this class's rules itself. They differ from Llama 2's file only around special tokens and
-  // leading spaces, which is to say in conversations.
-  if (!spec.model.byte_level && config.value("tokenizer_class", "").starts_with("LlamaTokenizer")) {
+}
+
+// transformers 5 builds these two classes' rules itself, and conversations follow its apply_chat_template. Llama's
+// differ from the file's around special tokens and leading spaces; GPT-2's drop SmolLM2's split before each digit.
+std::optional<SplitRules> transformers_rules(const json& config, const TokenizerSpec& spec) {
+  const std::string name = config.value("tokenizer_class", "");
+  SplitRules rules;
+  if (name.starts_with("LlamaTokenizer") && !spec.model.byte_level) {
     const char* scheme = is_switched_on(config, "legacy") ? "always" : "first";
-    add_metaspace_steps(member_or_null(config, "add_prefix_space") == false ? "never" : scheme,
-                        spec.chat_rules.emplace().pre_tokenizer);
+    add_metaspace_steps(member_or_null(config, "add_prefix_space") == false ? "never" : scheme, rules.pre_tokenizer);
+    return rules;
   }
+  if (!name.starts_with("GPT2Tokenizer")) return {};
+  rules = spec.rules;
+  std::erase_if(rules.pre_tokenizer, [](const TextStep& step) { return step.text == kDigitPattern; });
+  return rules;
 }
 
 }  // namespace
@@ -272,6 +282,7 @@ TokenizerSpec read_tokenizer_spec(const std::filesystem::path& model_folder) try
     read_vocab_and_merges(model_folder, config, spec);
   }
   read_tokenizer_settings(model_folder, config, spec);
+  spec.chat_rules = transformers_rules(config, spec);
   return spec;
 } catch (const json::exception& error) {
   refuse("its files are malformed: {:.300}", error.what());
