@@ -52,7 +52,8 @@ class JsonExtent {
 
 Row parse_scanned_json(std::string_view text) try { return Row::parse(text); } catch (const Row::exception& error) {
   const std::string_view cause = std::strchr(error.what(), ' ') + 1;
-  refuse("not valid JSON: {:.200}", utf8::repaired(cause.substr(0, cause.find("; last read"))));
+  refuse("not valid JSON, counting from its own start: {:.200}",
+         utf8::repaired(cause.substr(0, cause.find("; last read"))));
 }
 
 // Objects one after another, on one line each or on several, or as the elements of one array.

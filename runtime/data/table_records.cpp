@@ -14,7 +14,8 @@ TableRecords::TableRecords(const std::filesystem::path& path, TableDialect diale
   csv_init(&parser_, CSV_STRICT | CSV_REPALL_NL);
   csv_set_delim(&parser_, dialect.delimiter);
   csv_set_quote(&parser_, dialect.quoted ? '"' : '\r');  // libcsv never sees a carriage return
-  csv_set_space_func(&parser_, [](unsigned char) { return 0; });
+  csv_set_space_func(
+      &parser_, dialect.padded ? +[](unsigned char c) -> int { return c == ' '; } : +[](unsigned char) { return 0; });
   csv_set_blk_size(&parser_, size_t{1} << 16);
 }
 

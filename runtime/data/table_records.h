@@ -11,10 +11,11 @@ namespace floe {
 
 struct TableDialect {
   char delimiter = ',';
-  bool quoted = true;  // otherwise quotes are plain text
+  bool quoted = true;   // otherwise quotes are plain text
+  bool padded = false;  // spaces around a cell are layout, as in "a, b"
 };
 
-// The records of a CSV or TSV file, through libcsv. Cells keep their spaces; line breaks in them become "\n".
+// The records of a CSV or TSV file, through libcsv. Line breaks in cells become "\n".
 class TableRecords {
  public:
   enum Outcome { kRecord, kEnd, kStrayQuote, kOpenQuote, kTooLarge };

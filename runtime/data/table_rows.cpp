@@ -18,21 +18,33 @@ struct HeaderGuess {
   int64_t expected = 0, filled = 0;  // cells that hold an expected name, and that hold anything
 };
 
-// Of the delimiters, the one that finds the most expected names in the line, then the most cells.
+HeaderGuess read_as_header(const std::filesystem::path& path, TableDialect dialect, int64_t skipped_lines,
+                           const RowOptions& options) {
+  TableRecords records(path, dialect, skipped_lines);
+  if (records.next() != TableRecords::kRecord) return {dialect, skipped_lines};
+  HeaderGuess guess{dialect, records.first_line() - 1};
+  const std::vector<std::string>& cells = records.cells();
+  for (const std::string& cell : cells) {
+    guess.filled += !is_blank_cell(cell);
+    guess.expected +=
+        std::ranges::any_of(options.expected_columns, [&](auto& name) { return same_column(cell, name); });
+  }
+  // "prompt, completion" shows that the separator is a comma and a space.
+  guess.dialect.padded |=
+      cells.size() > 1 && std::all_of(cells.begin() + 1, cells.end(), [](auto& cell) { return cell.starts_with(' '); });
+  return guess;
+}
+
+// Of the dialects, the one that finds the most expected names in the line, then the most cells.
 HeaderGuess guess_header_at(const std::filesystem::path& path, int64_t skipped_lines, const RowOptions& options) {
-  HeaderGuess best{{}, skipped_lines};
-  for (const char* delimiter = same_column(path.extension().string(), ".tsv") ? "\t,;" : ",;\t"; *delimiter;
-       ++delimiter) {
-    HeaderGuess guess{{*delimiter, *delimiter != '\t' || !options.plain_tsv}, skipped_lines};
-    TableRecords records(path, guess.dialect, skipped_lines);
-    if (records.next() != TableRecords::kRecord) continue;
-    guess.skipped_lines = records.first_line() - 1;
-    for (const std::string& cell : records.cells()) {
-      guess.filled += !is_blank_cell(cell);
-      guess.expected +=
-          std::ranges::any_of(options.expected_columns, [&](auto& name) { return same_column(cell, name); });
+  const std::string_view delimiters = same_column(path.extension().string(), ".tsv") ? "\t,;" : ",;\t";
+  HeaderGuess best{{delimiters[0]}, skipped_lines};
+  for (const char delimiter : delimiters) {
+    for (const bool padded : {false, true}) {
+      const HeaderGuess guess =
+          read_as_header(path, {delimiter, delimiter != '\t' || !options.plain_tsv, padded}, skipped_lines, options);
+      if (std::pair(guess.expected, guess.filled) > std::pair(best.expected, best.filled)) best = guess;
     }
-    if (std::pair(guess.expected, guess.filled) > std::pair(best.expected, best.filled)) best = guess;
   }
   return best;
 }
@@ -60,7 +72,8 @@ TableDialect settled_dialect(const std::filesystem::path& path, const HeaderGues
   TableRecords::Outcome outcome = records.next();
   for (; outcome == TableRecords::kRecord; outcome = records.next())
     spans_lines |= records.last_line() > records.first_line();
-  return {'\t', outcome == TableRecords::kEnd || outcome == TableRecords::kOpenQuote || spans_lines};
+  return {'\t', outcome == TableRecords::kEnd || outcome == TableRecords::kOpenQuote || spans_lines,
+          header.dialect.padded};
 }
 
 class TableRowReader final : public RowReader {

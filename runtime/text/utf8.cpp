@@ -3,8 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
+#include <vector>
 
 #include "kernels/error.h"
 
@@ -56,12 +55,25 @@ void append(std::string& text, char32_t character) {
 std::string nfc(std::string_view text) {
   // Nothing below U+0300, whose first byte is 0xCC, changes.
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return std::string(text);
-  utf8proc_uint8_t* bytes = nullptr;
-  const auto length =
-      utf8proc_map(unsigned_bytes(text), text.size(), &bytes, utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  if (length < 0) fail("cannot normalise text: {}", utf8proc_errmsg(length));
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
-  return {reinterpret_cast<const char*>(bytes), static_cast<size_t>(length)};
+  // utf8proc_map would do all this, but takes quadratic time to order a long run of combining marks.
+  std::vector<utf8proc_int32_t> characters;
+  for (; !text.empty(); text.remove_prefix(char_length(text[0]))) {
+    utf8proc_int32_t parts[4];  // no canonical decomposition is longer
+    const auto count = utf8proc_decompose_char(first_char(text), parts, std::size(parts), UTF8PROC_DECOMPOSE, nullptr);
+    FLOE_CHECK(count >= 0 && count <= std::ssize(parts));
+    characters.insert(characters.end(), parts, parts + count);
+  }
+  const auto mark_class = [](utf8proc_int32_t character) { return utf8proc_get_property(character)->combining_class; };
+  for (auto marks = characters.begin(); marks != characters.end();) {
+    const auto end = std::find_if_not(marks + 1, characters.end(), mark_class);
+    if (end - marks > 1) std::stable_sort(marks, end, [&](auto a, auto b) { return mark_class(a) < mark_class(b); });
+    marks = end;
+  }
+  characters.resize(utf8proc_normalize_utf32(characters.data(), characters.size(),
+                                             utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE)));
+  std::string result;
+  for (const utf8proc_int32_t character : characters) append(result, character);
+  return result;
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
