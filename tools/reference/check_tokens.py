@@ -56,7 +56,10 @@ class Reference:
         )["input_ids"]
         learned = self.auto.decode([label for label in got["labels"] if label != NO_LABEL])
         for message in row["messages"]:
-            if message["role"] == "assistant" and self.auto.decode(self.encode(message["content"])).strip() not in learned:
+            if (
+                message["role"] == "assistant"
+                and self.auto.decode(self.encode(message["content"])).strip() not in learned
+            ):
                 return difference("input_ids", got, ids) or "an assistant turn is not among the labels"
         return difference("input_ids", got, ids)
 

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include "tests/support/test_support.h"
+
+namespace floe::test {
+
+// The vocabulary entries of a byte-level tokenizer in which a byte's id is its value, as the inside of a JSON object.
+inline std::string byte_vocabulary() {
+  std::string entries;
+  for (int byte = 0, next = 0x100; byte < 256; ++byte) {
+    const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    entries += fmt::format(R"({}"\u{:04x}": {})", byte == 0 ? "" : ", ", printable ? byte : next++, byte);
+  }
+  return entries;
+}
+
+constexpr int kTinyBos = 256, kTinyEos = 257, kTinyVocabSize = 262;
+
+// Writes a byte-level tokenizer and a chat template into the folder `name`, and returns its path. Ids below 256 are
+// bytes; then come <s>, </s>, <turn>, "ab", "abc" and " a". A text starts with <s>.
+inline std::filesystem::path write_tiny_tokenizer(const TempFolder& folder, const std::string& name = "model") {
+  folder.write(name + "/tokenizer.json", R"({
+    "added_tokens": [{"id": 256, "content": "<s>", "special": true}, {"id": 257, "content": "</s>", "special": true},
+                     {"id": 258, "content": "<turn>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [256]}},
+                       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]},
+    "model": {"type": "BPE", "merges": ["a b", "ab c", "Ġ a"], "vocab": {"ab": 259, "abc": 260, "Ġa": 261, )" +
+                                             byte_vocabulary() + "}}}");
+  folder.write(name + "/tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>"})");
+  folder.write(name + "/chat_template.jinja",
+               "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}: {{ m.content + eos_token }}\n{% endfor %}"
+               "{% if add_generation_prompt %}<turn>assistant: {% endif %}");
+  return folder / name;
+}
+
+}  // namespace floe::test
