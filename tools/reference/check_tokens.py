@@ -42,7 +42,7 @@ class Reference:
     def fault(self, row: Row, got: Row) -> str | None:
         if "messages" in row:
             return self.conversation_fault(row, got)
-        prompt = self.start + self.encode(row.get("prompt", row.get("input", "")))
+        prompt = self.start + self.encode(row.get("prompt") or row.get("input") or "")
         answer = self.encode(next(row[key] for key in ("completion", "output", "text") if key in row))
         if answer[-1:] != [self.auto.eos_token_id]:
             answer.append(self.auto.eos_token_id)
@@ -65,7 +65,7 @@ class Reference:
 
 
 def drop_unreadable_merges(path: Path) -> None:
-    """Some copies of Llama 2's file have merges of tokens that hold a space, which tokenizers rejects. None can apply."""
+    """Some copies of Llama 2's file merge tokens that hold a space. tokenizers rejects these; none can apply."""
     spec = json.loads(path.read_text(encoding="utf-8"))
     merges = spec["model"]["merges"]
     spec["model"]["merges"] = [merge for merge in merges if not isinstance(merge, str) or merge.count(" ") == 1]
