@@ -12,8 +12,8 @@ namespace {
 
 float half_to_float(uint16_t bits) {
   const uint32_t magnitude = (bits & 0x7fffU) << 13;
-  const float value =
-      magnitude >= 0x0f800000U ? std::bit_cast<float>(magnitude | 0x7f800000U) : std::bit_cast<float>(magnitude) * 0x1p112F;
+  const float value = magnitude >= 0x0f800000U ? std::bit_cast<float>(magnitude | 0x7f800000U)
+                                               : std::bit_cast<float>(magnitude) * 0x1p112F;
   return (bits & 0x8000U) != 0 ? -value : value;
 }
 
@@ -54,7 +54,7 @@ void store_float(float value, std::byte* at, DType dtype) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames{"F32", "F16", "BF16", "I32", "I8", "U8"};
+  constexpr std::array kNames{"F32", "F16", "BF16", "I32", "I8", "U8", "F8_E4M3", "F8_E5M2"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

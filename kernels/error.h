@@ -4,6 +4,8 @@
 
 #include <stdexcept>
 
+#include "kernels/check.h"
+
 namespace floe {
 
 // A fault in the user's flags or files. The message names the cause and the remedy; the exit status is 2.
@@ -23,7 +25,3 @@ template <class... Args>
 }
 
 }  // namespace floe
-
-// An internal invariant, checked in every build.
-#define FLOE_CHECK(condition) \
-  ((condition) ? void() : ::floe::fail("internal error at {}:{}: {}", __FILE__, __LINE__, #condition))

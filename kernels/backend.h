@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/arena.h"
+#include "kernels/error.h"
+#include "kernels/ops/op.h"
+
+namespace floe {
+
+// A device: memory, and ops that run in order, perhaps later than they are issued.
+class Backend {
+ public:
+  explicit Backend(DType dtype) : dtype_(dtype) {}
+  virtual ~Backend() = default;
+
+  // The compute type: that of activations and unquantised weights.
+  DType dtype() const { return dtype_; }
+
+  void run(const ops::Op& op);
+
+  // Memory that lives as long as the back end.
+  Arena allocate(int64_t bytes);
+  int64_t allocated_bytes() const { return allocated_; }
+  // For dense tensors. The host's bytes may be reused as soon as upload returns; download waits for earlier ops.
+  virtual void upload(const void* host, const Tensor& to) = 0;
+  virtual void download(const Tensor& from, void* host) = 0;
+  virtual void synchronize() {}
+
+  // The device's clock: mark() notes the moment when all earlier ops are done and returns its index.
+  // take_marks() waits, returns every moment in seconds on wall_seconds()'s clock, and starts again from index 0.
+  virtual size_t mark() = 0;
+  virtual std::vector<double> take_marks() = 0;
+
+  // Called after each op is issued.
+  std::function<void(const ops::Work&)> observer;
+
+  std::vector<float> download_floats(const Tensor& from);
+
+ protected:
+  virtual void execute(const ops::Op& op) = 0;
+  virtual Arena obtain(int64_t bytes) = 0;
+
+ private:
+  DType dtype_;
+  int64_t allocated_ = 0;
+};
+
+// A steady clock.
+double wall_seconds();
+
+// Computes nothing. Running real code against it gives that code's memory, and its time on an H100 as the clock.
+class CountingBackend final : public Backend {
+ public:
+  explicit CountingBackend(DType dtype);
+  void upload(const void*, const Tensor&) override {}
+  void download(const Tensor& from, void* host) override;
+  size_t mark() override;
+  std::vector<double> take_marks() override;
+
+ private:
+  void execute(const ops::Op&) override {}
+  Arena obtain(int64_t) override { return Arena::counting(); }
+  double seconds_ = 0;
+  std::vector<double> marks_;
+};
+
+// Computes in fp32 on `threads` threads.
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace floe

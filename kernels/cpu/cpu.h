@@ -1,0 +1,66 @@
+#pragma once
+
+// The CPU's ops: fp32, threaded by OpenMP, each thread calling a single-threaded BLAS.
+
+#include <memory>
+
+#include "kernels/ops/op.h"
+
+// For a function whose loops gain from wider vectors than the build's baseline.
+#if defined(__x86_64__) && !defined(__clang__)
+#define FLOE_WIDE __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define FLOE_WIDE
+#endif
+
+namespace floe::cpu {
+
+void run(const ops::Zero& op);
+void run(const ops::Copy& op);
+void run(const ops::RandomNormal& op);
+void run(const ops::GatherRows& op);
+void run(const ops::ScatterRows& op);
+void run(const ops::Norm& op);
+void run(const ops::NormBackward& op);
+void run(const ops::Rope& op);
+void run(const ops::Activate& op);
+void run(const ops::ActivateBackward& op);
+void run(const ops::Unfold& op);
+void run(const ops::CrossEntropy& op);
+void run(const ops::Quantize& op);
+void run(const ops::PackScales& op);
+void run(const ops::Dequantize& op);
+void run(const ops::DequantizeFp8& op);
+void run(const ops::Largest& op);
+void run(const ops::CastFp8& op);
+void run(const ops::Matmul& op);
+void run(const ops::QuantMatmul& op);
+void run(const ops::Project& op);
+void run(const ops::Expand& op);
+void run(const ops::Attention& op);
+void run(const ops::AttentionBackward& op);
+void run(const ops::Sum& op);
+void run(const ops::AdamW& op);
+void run(const ops::GateAdaLora& op);
+void run(const ops::AdaLoraGradient& op);
+void run(const ops::AdaLoraScores& op);
+
+// out = alpha * a b + beta * out on the calling thread, where a and b may be stored transposed.
+void gemm(const Tensor& a, bool a_transposed, const Tensor& b, bool b_transposed, const Tensor& out, float alpha = 1,
+          float beta = 0);
+
+// Replaces each of `count` values by exp(value - shift), and returns their sum.
+float exponentiate(float* values, int64_t count, float shift);
+float maximum(const float* values, int64_t count);
+void rotate(float* row, int64_t width, float position, const Tensor& frequencies);
+void dequantize_row(const QuantMatrix& matrix, int64_t row, float* out);
+float fp8_value(uint8_t code, DType dtype);
+
+// A host matrix for an op's own use.
+struct Temporary {
+  Temporary(int64_t rows, int64_t cols);
+  std::unique_ptr<float[]> values;
+  Tensor view;
+};
+
+}  // namespace floe::cpu

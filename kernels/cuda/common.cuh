@@ -1,0 +1,174 @@
+#pragma once
+
+// What every kernel uses: typed views, 16-byte loads and stores, reductions and launching.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "kernels/cuda/cuda.h"
+
+namespace floe::cuda {
+
+using bfloat = __nv_bfloat16;
+constexpr unsigned kWholeWarp = 0xffffffff;
+
+template <class T>
+struct Matrix {
+  Matrix() = default;
+  __host__ __device__ Matrix(const Tensor& tensor)
+      : data(reinterpret_cast<T*>(tensor.data)), rows(tensor.rows), cols(tensor.cols), stride(tensor.stride) {}
+  __device__ T* at(int row, int column = 0) const { return data + static_cast<int64_t>(row) * stride + column; }
+  __device__ explicit operator bool() const { return data != nullptr; }
+
+  T* data = nullptr;
+  int rows = 0, cols = 0, stride = 0;
+};
+
+template <class T>
+__device__ __forceinline__ uint32_t pack(float low, float high) {
+  if constexpr (std::is_same_v<T, half>) {
+    const half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+template <class T>
+__device__ __forceinline__ float2 unpack(uint32_t pair) {
+  if constexpr (std::is_same_v<T, half>) {
+    return __half22float2(reinterpret_cast<const half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  }
+}
+
+// Eight neighbouring values of a row: the unit of all memory traffic.
+struct Eight {
+  float values[8];
+  __device__ float& operator[](int i) { return values[i]; }
+  __device__ float operator[](int i) const { return values[i]; }
+};
+
+template <class T>
+__device__ __forceinline__ Eight unpack(uint4 raw) {
+  const float2 a = unpack<T>(raw.x), b = unpack<T>(raw.y), c = unpack<T>(raw.z), d = unpack<T>(raw.w);
+  return {a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y};
+}
+
+template <class T>
+__device__ __forceinline__ uint4 pack(const Eight& v) {
+  return {pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]), pack<T>(v[6], v[7])};
+}
+
+__device__ __forceinline__ uint4 load_raw(const void* at) { return *static_cast<const uint4*>(at); }
+__device__ __forceinline__ void store_raw(void* at, uint4 raw) { *static_cast<uint4*>(at) = raw; }
+
+template <class T>
+__device__ __forceinline__ Eight load(const T* at) {
+  if constexpr (std::is_same_v<T, float>) {
+    const float4 a = reinterpret_cast<const float4*>(at)[0], b = reinterpret_cast<const float4*>(at)[1];
+    return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+  } else {
+    return unpack<T>(load_raw(at));
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void store(T* at, const Eight& v) {
+  if constexpr (std::is_same_v<T, float>) {
+    reinterpret_cast<float4*>(at)[0] = {v[0], v[1], v[2], v[3]};
+    reinterpret_cast<float4*>(at)[1] = {v[4], v[5], v[6], v[7]};
+  } else {
+    store_raw(at, pack<T>(v));
+  }
+}
+
+__device__ __forceinline__ float largest_magnitude(const Eight& v, float most = 0) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) most = fmaxf(most, fabsf(v[i]));
+  return most;
+}
+
+struct Add {
+  __device__ float operator()(float a, float b) const { return a + b; }
+};
+struct Max {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// Combines a value over each kThreads neighbouring threads; beyond a warp, that must be the whole block.
+template <int kThreads, class Combine>
+__device__ __forceinline__ float reduce(float value, Combine combine) {
+#pragma unroll
+  for (int step = (kThreads < 32 ? kThreads : 32) / 2; step > 0; step /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, step));
+  }
+  if constexpr (kThreads > 32) {
+    __shared__ float by_warp[kThreads / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = reduce<kThreads / 32>(by_warp[threadIdx.x % (kThreads / 32)], combine);
+  }
+  return value;
+}
+
+// *largest = max(*largest, every thread's value). Non-negative floats order as integers do.
+__device__ __forceinline__ void raise_largest(float* largest, float value) {
+  value = reduce<32>(value, Max{});
+  if (threadIdx.x % 32 == 0 && value > *largest) atomicMax(reinterpret_cast<int*>(largest), __float_as_int(value));
+}
+
+// Every kernel starts with this. From Hopper on, a kernel is launched while the one before it finishes.
+__device__ __forceinline__ void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_bytes, const Arguments&... arguments) {
+  if (shared_bytes > 48 * 1024) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+  }
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  static const bool no_pdl = getenv("NO_PDL");  // TUNE
+  const cudaLaunchConfig_t config{blocks,   dim3(threads), static_cast<size_t>(shared_bytes),
+                                  stream(), &overlap,      kernel_architecture() >= 90 && !no_pdl ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, Parameters(arguments)...));
+}
+
+// Calls body(T{}) for a 16-bit compute type.
+template <class Body>
+void with_type(DType dtype, const Body& body) {
+  FLOE_CHECK(dtype == DType::BF16 || dtype == DType::F16);
+  dtype == DType::F16 ? body(half{}) : body(bfloat{});
+}
+
+template <class Body>
+void with_float_type(DType dtype, const Body& body) {
+  dtype == DType::F32 ? body(float{}) : with_type(dtype, body);
+}
+
+template <class Body>
+__global__ void __launch_bounds__(256) for_each_eight_kernel(uint32_t count, uint32_t per_row, Body body) {
+  follow_previous_kernel();
+  const uint32_t index = blockIdx.x * 256 + threadIdx.x;
+  if (index < count) body(static_cast<int>(index / per_row), static_cast<int>(index % per_row * 8));
+}
+
+// Calls body(row, column) on the GPU for every eighth column of a matrix of this shape.
+template <class Body>
+void for_each_eight(const Tensor& shape, const Body& body) {
+  const int64_t count = shape.size() / 8;
+  FLOE_CHECK(shape.cols % 8 == 0 && count < int64_t{1} << 31);
+  launch(for_each_eight_kernel<Body>, ceil_div(count, 256), 256, 0, count, shape.cols / 8, body);
+}
+
+}  // namespace floe::cuda

@@ -1,0 +1,68 @@
+#pragma once
+
+// The GPU's ops. All run on the main thread's default stream; `dtype` is the compute type, BF16 or F16.
+
+#include <cuda_runtime.h>
+
+#include "kernels/ops/op.h"
+
+namespace floe::cuda {
+
+void check(cudaError_t status);
+
+inline cudaStream_t stream() { return cudaStreamPerThread; }
+
+// What the kernels on the open GPU were compiled for, such as 75 or 90; 0 if none can run there.
+int kernel_architecture();
+
+void run(const ops::Copy& op, DType dtype);
+void run(const ops::RandomNormal& op, DType dtype);
+void run(const ops::GatherRows& op, DType dtype);
+void run(const ops::ScatterRows& op, DType dtype);
+void run(const ops::Norm& op, DType dtype);
+void run(const ops::NormBackward& op, DType dtype);
+void run(const ops::Rope& op, DType dtype);
+void run(const ops::Activate& op, DType dtype);
+void run(const ops::ActivateBackward& op, DType dtype);
+void run(const ops::Unfold& op, DType dtype);
+void run(const ops::CrossEntropy& op, DType dtype);
+void run(const ops::Quantize& op, DType dtype);
+void run(const ops::PackScales& op, DType dtype);
+void run(const ops::Dequantize& op, DType dtype);
+void run(const ops::DequantizeFp8& op, DType dtype);
+void run(const ops::Largest& op, DType dtype);
+void run(const ops::CastFp8& op, DType dtype);
+void run(const ops::QuantMatmul& op, DType dtype);
+void run(const ops::Project& op, DType dtype);
+void run(const ops::Expand& op, DType dtype);
+void run(const ops::Attention& op, DType dtype);
+void run(const ops::AttentionBackward& op, DType dtype);
+void run(const ops::Sum& op, DType dtype);
+void run(const ops::AdamW& op, DType dtype);
+void run(const ops::GateAdaLora& op, DType dtype);
+void run(const ops::AdaLoraGradient& op, DType dtype);
+void run(const ops::AdaLoraScores& op, DType dtype);
+
+// An owned CUDA event.
+class Event {
+ public:
+  explicit Event(bool timed = false) { check(cudaEventCreateWithFlags(&event_, timed ? 0 : cudaEventDisableTiming)); }
+  ~Event() { cudaEventDestroy(event_); }
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  void record(cudaStream_t on = stream()) { check(cudaEventRecord(event_, on)); }
+  bool reached() const { return cudaEventQuery(event_) == cudaSuccess; }
+  void wait() const { check(cudaEventSynchronize(event_)); }
+  void hold(cudaStream_t waiter) const { check(cudaStreamWaitEvent(waiter, event_)); }
+  double seconds_since(const Event& earlier) const {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, earlier.event_, event_));
+    return milliseconds / 1e3;
+  }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+}  // namespace floe::cuda

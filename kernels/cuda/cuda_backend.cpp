@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/gpu.h"
+
+namespace floe {
+namespace {
+
+using cuda::check;
+
+// Pinned host memory through which copies pass, so that an upload neither waits for the GPU nor stalls it.
+class Staging {
+ public:
+  Staging() { check(cudaMallocHost(&memory_, kSegments * kSegmentBytes)); }
+  ~Staging() { cudaFreeHost(memory_); }
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+
+  void upload(const std::byte* host, std::byte* device, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += kSegmentBytes) {
+      const int64_t size = std::min(kSegmentBytes, bytes - done);
+      std::byte* pinned = take(size);
+      copy_on_host(pinned, host + done, size);
+      check(cudaMemcpyAsync(device + done, pinned, size, cudaMemcpyHostToDevice, cuda::stream()));
+    }
+  }
+
+  void download(const std::byte* device, std::byte* host, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += kSegmentBytes) {
+      const int64_t size = std::min(kSegmentBytes, bytes - done);
+      std::byte* pinned = take(size);
+      check(cudaMemcpyAsync(pinned, device + done, size, cudaMemcpyDeviceToHost, cuda::stream()));
+      check(cudaStreamSynchronize(cuda::stream()));
+      copy_on_host(host + done, pinned, size);
+    }
+  }
+
+ private:
+  static constexpr int64_t kSegments = 4, kSegmentBytes = int64_t{16} << 20;
+
+  // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it.
+  static void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) {
+    constexpr int64_t kPiece = int64_t{1} << 20;
+#pragma omp parallel for if (bytes > 4 * kPiece)
+    for (int64_t first = 0; first < bytes; first += kPiece) {
+      std::memcpy(to + first, from + first, std::min(kPiece, bytes - first));
+    }
+  }
+
+  std::byte* take(int64_t bytes) {
+    if (used_ + bytes > kSegmentBytes) {
+      copied_.at(segment_).record();
+      segment_ = (segment_ + 1) % kSegments;
+      copied_.at(segment_).wait();
+      used_ = 0;
+    }
+    std::byte* start = static_cast<std::byte*>(memory_) + segment_ * kSegmentBytes + used_;
+    used_ += round_up(bytes, 256);
+    return start;
+  }
+
+  void* memory_ = nullptr;
+  std::array<cuda::Event, kSegments> copied_{cuda::Event(), cuda::Event(), cuda::Event(), cuda::Event()};
+  int64_t segment_ = 0, used_ = 0;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(DType dtype, bool deterministic)
+      : Backend(dtype),
+        multiplier_(allocate(kGpuWorkspaceBytes).take(DType::U8, 1, kGpuWorkspaceBytes), !deterministic) {}
+
+  Arena obtain(int64_t bytes) override {
+    void* memory = nullptr;
+    if (cudaMalloc(&memory, std::max<int64_t>(bytes, 1)) != cudaSuccess) {
+      fail("cannot allocate {} MiB on the GPU ({}); if another program shares it, set --gpu-memory", bytes >> 20,
+           cudaGetErrorString(cudaGetLastError()));
+    }
+    blocks_.emplace_back(memory, &cudaFree);
+    return {static_cast<std::byte*>(memory), bytes};
+  }
+
+  void upload(const void* host, const Tensor& to) override {
+    FLOE_CHECK(to.dense());
+    staging_.upload(static_cast<const std::byte*>(host), to.data, to.bytes());
+  }
+
+  void download(const Tensor& from, void* host) override {
+    FLOE_CHECK(from.dense());
+    staging_.download(from.data, static_cast<std::byte*>(host), from.bytes());
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(cuda::stream())); }
+
+  size_t mark() override {
+    if (marked_ == marks_.size()) marks_.emplace_back(true);
+    marks_[marked_].record();
+    return marked_++;
+  }
+
+  std::vector<double> take_marks() override {
+    const size_t last = mark();
+    synchronize();
+    const double now = wall_seconds();
+    std::vector<double> moments(last);
+    for (size_t i = 0; i < last; ++i) moments[i] = now - marks_[last].seconds_since(marks_[i]);
+    marked_ = 0;
+    return moments;
+  }
+
+ private:
+  void execute(const ops::Op& op) override {
+    std::visit([this](const auto& chosen) { dispatch(chosen); }, op);
+  }
+
+  template <class Op>
+  void dispatch(const Op& op) {
+    cuda::run(op, dtype());
+  }
+  void dispatch(const ops::Matmul& op) { multiplier_.run(op); }
+  static void dispatch(const ops::Zero& op) {
+    const Tensor& out = op.out;
+    const int64_t size = size_of(out.dtype);
+    check(out.dense() ? cudaMemsetAsync(out.data, 0, out.bytes(), cuda::stream())
+                      : cudaMemset2DAsync(out.data, out.stride * size, 0, out.cols * size, out.rows, cuda::stream()));
+  }
+
+  std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> blocks_;
+  cuda::Multiplier multiplier_;
+  Staging staging_;
+  std::deque<cuda::Event> marks_;
+  size_t marked_ = 0;
+};
+
+}  // namespace
+
+void cuda::check(cudaError_t status) {
+  if (status != cudaSuccess) fail("CUDA: {}", cudaGetErrorString(status));
+}
+
+bool built_with_cuda() { return true; }
+
+int gpu_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::string no_gpu_reason() {
+  int count = 0;
+  return fmt::format("CUDA finds no GPU ({})", cudaGetErrorString(cudaGetDeviceCount(&count)));
+}
+
+GpuInfo open_gpu(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index));
+  const int architecture = properties.major * 10 + properties.minor;
+  if (architecture < 75) {
+    refuse(
+        "GPU {} ({}) is sm_{}, and Floe needs sm_75 (a T4 or RTX 20) or later; choose another with --gpus, or pass "
+        "--device cpu",
+        index, properties.name, architecture);
+  }
+  check(cudaSetDevice(index));
+  if (cuda::kernel_architecture() == 0) {
+    refuse("this build has no kernels for GPU {} ({}); build again with `make CUDA_ARCHS={}`", index, properties.name,
+           architecture);
+  }
+  size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return {properties.name, std::string(properties.uuid.bytes, sizeof(properties.uuid.bytes)),
+          cuda::kernel_architecture(), static_cast<int64_t>(free)};
+}
+
+std::unique_ptr<Backend> make_gpu_backend(DType dtype, bool deterministic) {
+  return std::make_unique<CudaBackend>(dtype, deterministic);
+}
+
+}  // namespace floe

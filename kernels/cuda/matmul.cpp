@@ -1,0 +1,171 @@
+#include "kernels/cuda/matmul.h"
+
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "kernels/cuda/cuda.h"
+#include "kernels/error.h"
+
+namespace floe::cuda {
+namespace {
+
+constexpr int kCandidates = 6, kTrials = 5, kCallsBeforeTuning = 32;
+constexpr int64_t kRowBucket = 128;
+
+void check_blas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt: {}", cublasLtGetStatusString(status));
+}
+
+cudaDataType_t blas_type(DType dtype) {
+  if (is_fp8(dtype)) return dtype == DType::E4M3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+  return dtype == DType::F32 ? CUDA_R_32F : dtype == DType::F16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// cuBLASLt is column-major, so it computes out' = w x' from the same bytes.
+struct Descriptors {
+  explicit Descriptors(const ops::Matmul& op) {
+    check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, op.backward ? CUBLAS_OP_N : CUBLAS_OP_T);
+    if (op.bias) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, op.bias.data);
+    }
+    if (op.factor) {
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, op.factor.data);
+      static const bool slow = getenv("SLOW_ACCUM");  // TUNE
+      set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{!slow});
+    }
+    describe(w, op.w);
+    describe(x, op.x);
+    describe(addend, op.addend ? op.addend : op.out);
+    describe(out, op.out);
+  }
+
+  template <class Value>
+  void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    check_blas(cublasLtMatmulDescSetAttribute(&product, attribute, &value, sizeof(Value)));
+  }
+
+  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Tensor& tensor) {
+    check_blas(cublasLtMatrixLayoutInit(&layout, blas_type(tensor.dtype), tensor.cols, tensor.rows, tensor.stride));
+  }
+
+  cublasLtMatmulDescOpaque_t product{};
+  cublasLtMatrixLayoutOpaque_t w{}, x{}, addend{}, out{};
+};
+
+// The algorithms for one shape, best first, and the timings that may reorder them.
+class Contest {
+ public:
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+
+  template <class Multiply>
+  void run(bool tune, const Multiply& multiply) {
+    const size_t trials = algorithms.size() * kTrials;
+    if (tune && algorithms.size() > 1 && ++calls_ > kCallsBeforeTuning && marks_.size() < 2 * trials) {
+      const size_t trial = marks_.size() / 2;
+      marks_.emplace_back(true).record();
+      multiply(algorithms[trial % algorithms.size()]);
+      marks_.emplace_back(true).record();
+      return;
+    }
+    if (!marks_.empty() && marks_.back().reached()) keep_fastest();
+    multiply(algorithms[0]);
+  }
+
+ private:
+  // By median. The library's own choice has a head start, against noise.
+  void keep_fastest() {
+    std::vector<double> medians;
+    for (size_t candidate = 0; candidate < algorithms.size(); ++candidate) {
+      std::array<double, kTrials> seconds{};
+      for (size_t i = 0; i < kTrials; ++i) {
+        const size_t start = 2 * (i * algorithms.size() + candidate);
+        seconds.at(i) = marks_[start + 1].seconds_since(marks_[start]);
+      }
+      std::sort(seconds.begin(), seconds.end());
+      medians.push_back(seconds[kTrials / 2] * (candidate == 0 ? 0.99 : 1));
+    }
+    if (getenv("SHOW_TUNE")) {
+      for (double m : medians) fprintf(stderr, "%.1f ", m * 1e6);
+      fprintf(stderr, "\n");
+    }  // TUNE
+    algorithms = {algorithms[std::min_element(medians.begin(), medians.end()) - medians.begin()]};
+    marks_.clear();
+  }
+
+  int64_t calls_ = 0;
+  std::deque<Event> marks_;
+};
+
+}  // namespace
+
+struct Multiplier::State {
+  std::vector<cublasLtMatmulAlgo_t> candidates(Descriptors& product) const {
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    check_blas(cublasLtMatmulPreferenceInit(&preference));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace.bytes()));
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (const auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      prefer(operand, uint32_t{16});
+    }
+    std::array<cublasLtMatmulHeuristicResult_t, kCandidates> results{};
+    int count = 0;
+    check_blas(cublasLtMatmulAlgoGetHeuristic(handle, &product.product, &product.w, &product.x, &product.addend,
+                                              &product.out, &preference, tune ? kCandidates : 1, results.data(),
+                                              &count));
+    if (count == 0) fail("cuBLASLt has no kernel for a product of this shape on this GPU");
+    std::vector<cublasLtMatmulAlgo_t> algorithms(count);
+    for (int i = 0; i < count; ++i) algorithms[i] = results.at(i).algo;
+    return algorithms;
+  }
+
+  Tensor workspace;
+  bool tune = false;
+  cublasLtHandle_t handle = nullptr;
+  std::map<std::array<int64_t, 11>, Contest> contests;
+};
+
+Multiplier::Multiplier(Tensor workspace, bool tune) : state_(new State{workspace, tune}) {
+  check_blas(cublasLtCreate(&state_->handle));
+}
+
+Multiplier::~Multiplier() { cublasLtDestroy(state_->handle); }
+
+void Multiplier::run(const ops::Matmul& op) {
+  // Algorithms are chosen for the bucket's size, so the choice does not depend on which sizes came first.
+  ops::Matmul bucket = op;
+  bucket.x.rows = bucket.out.rows = bucket.addend.rows = round_up(op.x.rows, op.x.rows <= kRowBucket ? 8 : kRowBucket);
+  Contest& contest =
+      state_
+          ->contests[{bucket.x.rows, op.x.cols, op.out.cols, op.x.stride, op.out.stride, op.addend.stride, op.w.stride,
+                      op.backward, op.bias.cols, static_cast<int64_t>(op.x.dtype), static_cast<int64_t>(op.out.dtype)}];
+  if (contest.algorithms.empty()) {
+    Descriptors product(bucket);
+    contest.algorithms = state_->candidates(product);
+  }
+  Descriptors product(op);
+  const float alpha = 1, beta = op.addend ? 1 : 0;
+  const auto attempt = [&](const cublasLtMatmulAlgo_t& algorithm) {
+    return cublasLtMatmul(state_->handle, &product.product, &alpha, op.w.data, &product.w, op.x.data, &product.x, &beta,
+                          op.addend ? op.addend.data : op.out.data, &product.addend, op.out.data, &product.out,
+                          &algorithm, state_->workspace.data, state_->workspace.bytes(), stream());
+  };
+  contest.run(state_->tune, [&](const cublasLtMatmulAlgo_t& algorithm) {
+    const cublasStatus_t status = attempt(algorithm);
+    // An algorithm for the bucket may not take this very number of rows.
+    check_blas(status == CUBLAS_STATUS_NOT_SUPPORTED ? attempt(state_->candidates(product)[0]) : status);
+  });
+}
+
+}  // namespace floe::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/ops/linear.h"
+
+namespace floe::cuda {
+
+// Matrix products through cuBLASLt. With `tune`, once a shape has come often, the calls that follow try its
+// candidate algorithms in turn and the fastest is kept. No product is computed only to be timed.
+class Multiplier {
+ public:
+  Multiplier(Tensor workspace, bool tune);
+  ~Multiplier();
+  void run(const ops::Matmul& op);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace floe::cuda

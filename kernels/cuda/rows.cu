@@ -1,0 +1,206 @@
+#include "kernels/cuda/common.cuh"
+#include "kernels/formulas.h"
+
+namespace floe::cuda {
+namespace {
+
+template <class From, class To>
+void copy(Matrix<From> from, Matrix<To> to, const Tensor& shape) {
+  for_each_eight(shape, [=] __device__(int row, int column) { store(to.at(row, column), load(from.at(row, column))); });
+}
+
+template <class T>
+void fill_normal(const ops::RandomNormal& op) {
+  const Matrix<T> out = op.out;
+  for_each_eight(op.out, [out, key = op.key, deviation = op.deviation] __device__(int row, int column) {
+    Eight values;
+    for (int i = 0; i < 8; ++i) values[i] = deviation * random_normal(subkey(key, out.at(row, column + i) - out.data));
+    store(out.at(row, column), values);
+  });
+}
+
+template <class T>
+void gather(const ops::GatherRows& op) {
+  const Matrix<T> table = op.table, out = op.out;
+  const int32_t* index = op.index.row<int32_t>();
+  const float* weights = op.weights.row<float>();
+  for_each_eight(op.out, [=, add = op.add] __device__(int row, int column) {
+    Eight sum = add ? load(out.at(row, column)) : Eight{};
+    if (index[row] >= 0) {
+      const Eight from = load(table.at(index[row], column));
+      const float weight = weights != nullptr ? weights[row] : 1;
+      for (int i = 0; i < 8; ++i) sum[i] += weight * from[i];
+    }
+    store(out.at(row, column), sum);
+  });
+}
+
+template <ops::Activation kKind>
+__device__ Activated activated(float x) {
+  return kKind == ops::Activation::SwiGlu ? silu(x) : kKind == ops::Activation::Gelu ? gelu(x) : relu(x);
+}
+
+template <class T, ops::Activation kKind>
+void activate(const ops::Activate& op) {
+  const Matrix<T> x = op.x, out = op.out;
+  for_each_eight(op.out, [=] __device__(int row, int column) {
+    constexpr bool kGated = kKind == ops::Activation::SwiGlu;
+    Eight values = load(x.at(row, column));
+    const Eight up = kGated ? load(x.at(row, out.cols + column)) : Eight{};
+    for (int i = 0; i < 8; ++i) values[i] = activated<kKind>(values[i]).value * (kGated ? up[i] : 1);
+    store(out.at(row, column), values);
+  });
+}
+
+template <class T, ops::Activation kKind>
+void activate(const ops::ActivateBackward& op) {
+  const Matrix<T> x = op.x, d_out = op.d_out;
+  for_each_eight(op.d_out, [=, rebuild = op.rebuild] __device__(int row, int column) {
+    constexpr bool kGated = kKind == ops::Activation::SwiGlu;
+    Eight input = load(x.at(row, column)), gradient = load(d_out.at(row, column));
+    Eight up = kGated ? load(x.at(row, d_out.cols + column)) : Eight{};
+    for (int i = 0; i < 8; ++i) {
+      const Activated gate = activated<kKind>(input[i]);
+      const float factor = kGated ? up[i] : 1;
+      input[i] = gradient[i] * factor * gate.slope;
+      up[i] = gradient[i] * gate.value;
+      gradient[i] = gate.value * factor;
+    }
+    store(x.at(row, column), input);
+    if (kGated) store(x.at(row, d_out.cols + column), up);
+    if (rebuild) store(d_out.at(row, column), gradient);
+  });
+}
+
+template <class Op>
+void activate_any(const Op& op, DType dtype) {
+  with_type(dtype, [&]<class T>(T) {
+    if (op.kind == ops::Activation::SwiGlu) activate<T, ops::Activation::SwiGlu>(op);
+    if (op.kind == ops::Activation::Gelu) activate<T, ops::Activation::Gelu>(op);
+    if (op.kind == ops::Activation::Relu) activate<T, ops::Activation::Relu>(op);
+  });
+}
+
+// One block per token: its angles are computed once, for all heads.
+template <class T>
+__global__ void __launch_bounds__(256) rope_kernel(Matrix<T> x, const int32_t* positions, Matrix<float> frequencies) {
+  follow_previous_kernel();
+  __shared__ __align__(16) float cosines[128], sines[128];
+  const int half_head = frequencies.cols, j = threadIdx.x;
+  if (j < half_head) sincosf(static_cast<float>(positions[blockIdx.x]) * frequencies.data[j], sines + j, cosines + j);
+  __syncthreads();
+  for (int pair = threadIdx.x * 8; pair < x.cols / 2; pair += 256 * 8) {
+    const int within = pair % half_head;
+    T* at = x.at(blockIdx.x, 2 * pair - within);
+    const Eight low = load(at), high = load(at + half_head), cos = load(cosines + within), sin = load(sines + within);
+    Eight new_low, new_high;
+    for (int i = 0; i < 8; ++i) {
+      new_low[i] = low[i] * cos[i] - high[i] * sin[i];
+      new_high[i] = high[i] * cos[i] + low[i] * sin[i];
+    }
+    store(at, new_low);
+    store(at + half_head, new_high);
+  }
+}
+
+// One block per row: one pass for the softmax's sum, and one, mostly from cache, for the gradient.
+constexpr int kLossThreads = 1024;
+template <class T>
+__global__ void __launch_bounds__(kLossThreads)
+    cross_entropy_kernel(Matrix<T> logits, int vocabulary, const int32_t* targets, float* losses, bool gradient) {
+  follow_previous_kernel();
+  constexpr float kAbsent = -1e30F;
+  T* row = logits.at(blockIdx.x);
+  const int target = targets[blockIdx.x];
+  const float chosen = static_cast<float>(row[target]);
+  const auto load_logits = [&](int column) {
+    Eight values = load(row + column);
+    for (int i = 0; i < 8; ++i) values[i] = column + i < vocabulary ? values[i] : kAbsent;
+    return values;
+  };
+  float own_most = kAbsent, own_sum = 0;
+  for (int column = threadIdx.x * 8; column < vocabulary; column += kLossThreads * 8) {
+    const Eight values = load_logits(column);
+    const float before = own_most;
+    for (int i = 0; i < 8; ++i) own_most = fmaxf(own_most, values[i]);
+    own_sum *= __expf(before - own_most);
+    for (int i = 0; i < 8; ++i) own_sum += __expf(values[i] - own_most);
+  }
+  const float most = reduce<kLossThreads>(own_most, Max{});
+  const float log_sum = most + logf(reduce<kLossThreads>(own_sum * __expf(own_most - most), Add{}));
+  if (threadIdx.x == 0) losses[blockIdx.x] = log_sum - chosen;
+  if (!gradient) return;
+  for (int column = threadIdx.x * 8; column < logits.cols; column += kLossThreads * 8) {
+    Eight values = load_logits(column);
+    for (int i = 0; i < 8; ++i) values[i] = __expf(values[i] - log_sum) - (column + i == target ? 1.F : 0.F);
+    store(row + column, values);
+  }
+}
+
+__global__ void probe_kernel() {}
+
+}  // namespace
+
+int kernel_architecture() {
+  static const int architecture = [] {
+    cudaFuncAttributes attributes{};
+    return cudaFuncGetAttributes(&attributes, probe_kernel) == cudaSuccess ? attributes.ptxVersion : 0;
+  }();
+  return architecture;
+}
+
+void run(const ops::Copy& op, DType) {
+  with_float_type(op.from.dtype, [&]<class From>(From) {
+    with_float_type(op.to.dtype, [&]<class To>(To) { copy<From, To>(op.from, op.to, op.to); });
+  });
+}
+
+void run(const ops::RandomNormal& op, DType) {
+  with_float_type(op.out.dtype, [&]<class T>(T) { fill_normal<T>(op); });
+}
+
+void run(const ops::GatherRows& op, DType dtype) {
+  with_type(dtype, [&]<class T>(T) { gather<T>(op); });
+}
+
+void run(const ops::ScatterRows& op, DType) {
+  const Matrix<uint16_t> from = op.from, table = op.table;
+  const int32_t* index = op.index.row<int32_t>();
+  for_each_eight(op.from, [=] __device__(int row, int column) {
+    store_raw(table.at(index[row], column), load_raw(from.at(row, column)));
+  });
+}
+
+void run(const ops::Rope& op, DType dtype) {
+  FLOE_CHECK(op.frequencies.cols <= 128 && op.frequencies.cols % 8 == 0);
+  with_type(dtype, [&]<class T>(T) {
+    launch(rope_kernel<T>, op.x.rows, 256, 0, op.x, op.positions.row<int32_t>(), op.frequencies);
+  });
+}
+
+void run(const ops::Activate& op, DType dtype) { activate_any(op, dtype); }
+void run(const ops::ActivateBackward& op, DType dtype) { activate_any(op, dtype); }
+
+void run(const ops::Unfold& op, DType) {
+  const Matrix<uint16_t> x = op.x, out = op.out;
+  const int frames = op.frames, step = op.step;
+  for_each_eight(op.out, [=] __device__(int row, int column) {
+    __align__(16) uint16_t values[8];
+    const int frame = row * step % frames;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int shift = (column + i) % 3 - 1;
+      values[i] = frame + shift >= 0 && frame + shift < frames ? *x.at(row * step + shift, (column + i) / 3) : 0;
+    }
+    store_raw(out.at(row, column), load_raw(values));
+  });
+}
+
+void run(const ops::CrossEntropy& op, DType dtype) {
+  with_type(dtype, [&]<class T>(T) {
+    launch(cross_entropy_kernel<T>, op.logits.rows, kLossThreads, 0, op.logits, op.vocabulary,
+           op.targets.row<int32_t>(), op.losses.row<float>(), op.gradient);
+  });
+}
+
+}  // namespace floe::cuda

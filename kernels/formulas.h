@@ -1,0 +1,91 @@
+#pragma once
+
+// Scalar maths that both back ends share.
+
+#include <bit>
+
+#include "kernels/ops/optimizer.h"
+#include "kernels/random.h"
+
+namespace floe {
+
+// Branch-free on the host, so that loops over it vectorise; relative error under 3e-7 for x within +-20.
+FLOE_SHARED float fast_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  x = x < -80.F ? -80.F : x;
+  x = x > 80.F ? 80.F : x;
+  const float shifted = x * 1.44269504F + 0x1.8p23F;  // leaves the nearest integer in the low bits
+  const float whole = shifted - 0x1.8p23F;
+  const float r = x - whole * 0.693359375F + whole * 2.12194440e-4F;
+  const float series = 1 + r * (1 + r * (0.5F + r * (1.F / 6 + r * (1.F / 24 + r * (1.F / 120 + r * (1.F / 720))))));
+  return series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23);
+#endif
+}
+
+FLOE_SHARED float fast_inverse(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1, x);
+#else
+  return 1 / x;
+#endif
+}
+
+struct Activated {
+  float value, slope;
+};
+
+FLOE_SHARED Activated silu(float x) {
+  const float sigmoid = fast_inverse(1 + fast_exp(-x));
+  return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
+}
+
+// The exact GELU, with erf to 1.5e-7 by Abramowitz and Stegun's 7.1.26.
+FLOE_SHARED Activated gelu(float x) {
+  const float bell = fast_exp(-0.5F * x * x);
+  const float t = fast_inverse(1 + 0.23164189F * fabsf(x));
+  const float tail =
+      bell * t * (0.127414796F + t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702714F))));
+  const float below = x < 0 ? tail : 1 - tail;
+  return {x * below, below + x * bell * 0.39894228F};
+}
+
+FLOE_SHARED Activated relu(float x) { return {x > 0 ? x : 0.F, x > 0 ? 1.F : 0.F}; }
+
+// The factor that takes values up to `largest` to an FP8 type's `limit`.
+FLOE_SHARED float fp8_scale(float largest, float limit) { return limit / fmaxf(largest, 1e-20F); }
+
+// The index of the nearest of 256 ascending values.
+FLOE_SHARED int nearest_index(const float* values, float x) {
+  int index = 0;
+  for (int step = 128; step > 0; step /= 2) {
+    if (x > (values[index + step - 1] + values[index + step]) / 2) index += step;
+  }
+  return index;
+}
+
+// One element of ops::AdamW. Returns the new parameter.
+FLOE_SHARED float adamw_element(const ops::AdamW& op, int64_t i) {
+  const auto at = [i](const Tensor& flat) -> float& { return reinterpret_cast<float*>(flat.data)[i]; };
+  const float gradient = at(op.gradients) * op.gradient_scale;
+  const float momentum = at(op.momentum) * ops::AdamW::kBeta1 + gradient * 0.1F;
+  const float variance = at(op.variance) * ops::AdamW::kBeta2 + gradient * gradient * 0.001F;
+  const float direction =
+      momentum / op.momentum_correction / (sqrtf(variance / op.variance_correction) + ops::AdamW::kEpsilon);
+  const float parameter = at(op.parameters) * (1 - op.learning_rate * op.weight_decay) - op.learning_rate * direction;
+  at(op.gradients) = 0;
+  at(op.momentum) = momentum;
+  at(op.variance) = variance;
+  at(op.parameters) = parameter;
+  if (op.importance.data != nullptr) {
+    const float sensitivity = fabsf(parameter * gradient);
+    const float importance = op.importance_beta * at(op.importance) + (1 - op.importance_beta) * sensitivity;
+    at(op.importance) = importance;
+    at(op.uncertainty) =
+        op.uncertainty_beta * at(op.uncertainty) + (1 - op.uncertainty_beta) * fabsf(sensitivity - importance);
+  }
+  return parameter;
+}
+
+}  // namespace floe

@@ -1,0 +1,29 @@
+#pragma once
+
+// The GPUs of this host. A build without CUDA, or a host without a driver, has none.
+
+#include "kernels/backend.h"
+
+namespace floe {
+
+bool built_with_cuda();
+int gpu_count();
+// Why gpu_count() is 0.
+std::string no_gpu_reason();
+
+struct GpuInfo {
+  std::string name, uuid;
+  int architecture = 0;  // that of the kernels it runs: 75 for sm_75
+  int64_t free_bytes = 0;
+};
+
+// Makes `index` this process's GPU. Refuses one that the build has no kernels for.
+GpuInfo open_gpu(int index);
+
+// What the back end allocates for itself, beside what is asked of it.
+constexpr int64_t kGpuWorkspaceBytes = int64_t{32} << 20;
+
+// On the open GPU. Unless `deterministic`, it times cuBLASLt's candidates and keeps the fastest.
+std::unique_ptr<Backend> make_gpu_backend(DType dtype, bool deterministic);
+
+}  // namespace floe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/tensor.h"
+
+namespace floe::ops {
+
+// Where each packed sequence lies among a matrix's rows.
+struct Spans {
+  Tensor ranges;  // I32 [sequences, 2]: first row, length
+  int64_t longest = 0;
+  int64_t total = 0;
+};
+
+// softmax(q k' / sqrt(head_size)) v for each sequence and head. Key heads may be shared by groups of query heads.
+// When causal, a sequence's last query sees its last key, so a cache of earlier keys works. Rows outside every span
+// must be finite.
+struct Attention {
+  Tensor q, k, v;  // [rows, heads * head_size]
+  Spans queries, keys;
+  int64_t head_size = 0;
+  bool causal = false;
+  Tensor out;         // like q
+  Tensor statistics;  // F32 [heads, 2 * q.rows]: log2 of each softmax's sum, and room for backward's dot(out, d_out)
+
+  int64_t heads() const { return q.cols / head_size; }
+  int64_t key_heads() const { return k.cols / head_size; }
+};
+
+struct AttentionBackward {
+  Attention forward;
+  Tensor d_out, d_q, d_k, d_v;
+  Tensor rope_frequencies;  // optional: also takes d_q and d_k back through Rope, with positions from 0
+};
+
+}  // namespace floe::ops

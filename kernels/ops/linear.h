@@ -1,0 +1,126 @@
+#pragma once
+
+// The pieces of a linear layer over frozen weights, with low-rank adapters.
+
+#include <span>
+
+#include "kernels/quant.h"
+
+namespace floe::ops {
+
+// Projections that read the same input are stacked and multiplied at once: q, k and v at most.
+constexpr int kMaxStacked = 3;
+
+// Quantises `source`, of any floating-point type, into rows first_row... of `matrix`. 4-bit scales go unpacked to
+// `scales`, which covers the whole matrix.
+struct Quantize {
+  Tensor source;
+  QuantMatrix matrix;
+  int64_t first_row = 0;
+  Tensor scales;
+};
+
+// Double quantisation: fills the matrix's scales, group scales and scale offset.
+struct PackScales {
+  Tensor scales;  // F32 [1, blocks]
+  QuantMatrix matrix;
+};
+
+// One adapter's place in a wide matrix (columns column...column + basis.cols) and in a narrow, low-rank one (columns
+// slot...slot + basis.rows). The basis is A, or B transposed. The adapters of one op have the same rank.
+struct LowRank {
+  Tensor basis;     // [rank, width]
+  Tensor gradient;  // F32, like the basis
+  int64_t column = 0, slot = 0;
+  uint32_t dropout_key = 0;
+};
+
+// Masks the wide matrix, without rescaling it.
+struct Dropout {
+  Tensor token_keys;  // I32 [1, tokens]; absent for no dropout
+  uint32_t threshold = 0;
+};
+
+// The stacked matrices W [n, k] at the compute type, with adapters beside them, so that one product does both:
+//   Forward   out = [W | B]   [n, k + slots]
+//   Backward  out = [W ; A]   [n + slots, k]
+struct Dequantize {
+  enum class Fold : uint8_t { Forward, Backward };
+  std::span<const QuantMatrix> matrices;
+  Tensor out;
+  Fold fold = Fold::Forward;
+  std::span<const LowRank> adapters;
+};
+
+// An FP8 tensor holds value * fp8_limit(type) / largest, where `largest` is F32 [1, 1] in the back end's memory.
+constexpr float fp8_limit(DType dtype) { return dtype == DType::E4M3 ? 448.F : 57344.F; }
+
+struct DequantizeFp8 {
+  std::span<const QuantMatrix> matrices;
+  Tensor largest;
+  Tensor out;  // E4M3 [n, k], or [k, n] if transposed
+  bool transposed = false;
+};
+
+// largest = max(largest, |x|)
+struct Largest {
+  Tensor x, largest;
+};
+
+// Also writes the factor that undoes both this scaling and the weights', for Matmul::factor.
+struct CastFp8 {
+  Tensor x, largest, out;
+  Tensor weights_largest, factor;
+};
+
+// out = factor * x w' + bias + addend, or with w as it is if `backward`.
+struct Matmul {
+  Tensor x, w;
+  Tensor out;  // the compute type or F32
+  bool backward = false;
+  Tensor bias;    // [1, out.cols], optional
+  Tensor addend;  // optional; may be out
+  Tensor factor;  // F32 [1, 1], for FP8 inputs
+};
+
+// out = x W' + bias + addend straight from the quantised matrices, for the few rows of a generation step.
+struct QuantMatmul {
+  static constexpr int64_t kMaxRows = 32;
+  static constexpr int64_t kDepthStep = 128;  // must divide x.cols
+  Tensor x;
+  std::span<const QuantMatrix> matrices;
+  Tensor out, bias, addend;
+};
+
+// Both low-rank products of a wide matrix, from one read of it. For each adapter, with x its masked columns:
+//   projected[:, slots] = scale * x basis'       if `projected` is given, and the same into `kept` if that is
+//   gradient += coefficients[:, slots]' x        if `coefficients` is given
+struct Project {
+  Tensor x;
+  std::span<const LowRank> adapters;
+  Dropout dropout;
+  float scale = 1;
+  Tensor projected, kept, coefficients;  // [tokens, slots]
+  Tensor largest;                        // optional, as in Largest, over the adapters' columns before masking
+  Tensor workspace;                      // F32 [1, tiling().workspace]
+
+  // A GPU block covers row_tiles x column_tiles square tiles and writes partial sums, added later in a fixed order.
+  struct Tiling {
+    static constexpr int kTile = 128;
+    static constexpr int kRankStep = 64;
+    int64_t row_tiles, column_tiles, row_blocks, column_blocks, widest, projected_floats, workspace;
+  };
+  static constexpr int joint_row_tiles(int64_t rank) { return rank <= 16 ? 4 : 2; }  // bounded by registers
+  Tiling tiling() const;
+};
+
+// out = addend + the sum over adapters of mask * (coefficients[:, slots] basis), each in its own columns.
+struct Expand {
+  Tensor coefficients;
+  std::span<const LowRank> adapters;
+  Dropout dropout;
+  Tensor addend;  // optional; may be out
+  Tensor out;
+};
+
+}  // namespace floe::ops

@@ -1,0 +1,274 @@
+#include "kernels/ops/op.h"
+
+#include <algorithm>
+
+namespace floe::ops {
+namespace {
+
+template <class... Tensors>
+double bytes_of(const Tensors&... tensors) {
+  return static_cast<double>((tensors.bytes() + ...));
+}
+
+bool is_list(const Tensor& list, DType dtype, int64_t count) { return list.dtype == dtype && list.shaped(1, count); }
+bool absent_or_like(const Tensor& tensor, const Tensor& model) { return !tensor || tensor.shaped_like(model); }
+
+struct Stack {
+  int64_t rows = 0, cols = 0;
+  double bytes = 0;
+};
+Stack stack_of(std::span<const QuantMatrix> matrices) {
+  FLOE_CHECK(!matrices.empty() && matrices.size() <= kMaxStacked);
+  Stack stack{0, matrices[0].cols};
+  for (const QuantMatrix& matrix : matrices) {
+    FLOE_CHECK(matrix.cols == stack.cols && matrix.rows % kVector == 0);
+    stack.rows += matrix.rows;
+    stack.bytes += static_cast<double>(matrix.bytes());
+  }
+  return stack;
+}
+
+// Returns the adapters' number of elements.
+double check_adapters(std::span<const LowRank> adapters, int64_t width, int64_t slots) {
+  FLOE_CHECK(adapters.size() <= kMaxStacked);
+  int64_t elements = 0;
+  for (const LowRank& adapter : adapters) {
+    const Tensor& basis = adapter.basis;
+    FLOE_CHECK(basis.dense() && basis.rows == adapters[0].basis.rows && basis.rows % kVector == 0);
+    FLOE_CHECK(adapter.column + basis.cols <= width && adapter.slot + basis.rows <= slots);
+    elements += basis.size();
+  }
+  return static_cast<double>(elements);
+}
+
+void check_norm(const NormWeights& weights, const Tensor& x) {
+  const int64_t group = weights.weight.cols;
+  FLOE_CHECK(group % kVector == 0 && group <= kMaxNormWidth && x.cols % group == 0);
+  FLOE_CHECK(absent_or_like(weights.bias, weights.weight));
+}
+
+void check_activation(Activation kind, const Tensor& x, const Tensor& out) {
+  FLOE_CHECK(x.shaped(out.rows, out.cols * (kind == Activation::SwiGlu ? 2 : 1)) && out.cols % kVector == 0);
+}
+
+Work check_adalora(const AdaLoraModules& modules, const Tensor& flat) {
+  FLOE_CHECK(modules.table.cols * 4 == sizeof(AdaLoraModule) && modules.rank <= AdaLoraModules::kMaxRank);
+  return {"optimiser", modules.table.rows == 0 ? 0 : 2 * bytes_of(flat)};
+}
+
+Work work_of(const Zero& op) { return {"copy", bytes_of(op.out)}; }
+
+Work work_of(const Copy& op) {
+  FLOE_CHECK(op.from.shaped_like(op.to) && is_float(op.from.dtype) && is_float(op.to.dtype));
+  FLOE_CHECK(op.to.cols % kVector == 0);
+  return {"copy", bytes_of(op.from, op.to)};
+}
+
+Work work_of(const RandomNormal& op) {
+  FLOE_CHECK(op.out.dense() && op.out.cols % kVector == 0);
+  return {"load", bytes_of(op.out)};
+}
+
+Work work_of(const GatherRows& op) {
+  FLOE_CHECK(is_list(op.index, DType::I32, op.out.rows) && op.table.cols == op.out.cols);
+  FLOE_CHECK(!op.weights || is_list(op.weights, DType::F32, op.out.rows));
+  return {"copy", 2 * bytes_of(op.out)};
+}
+
+Work work_of(const ScatterRows& op) {
+  FLOE_CHECK(is_list(op.index, DType::I32, op.from.rows) && op.table.cols == op.from.cols);
+  return {"copy", 2 * bytes_of(op.from)};
+}
+
+Work work_of(const Norm& op) {
+  check_norm(op.weights, op.x);
+  FLOE_CHECK(op.out.shaped_like(op.x));
+  return {"norm", bytes_of(op.x, op.out)};
+}
+
+Work work_of(const NormBackward& op) {
+  check_norm(op.weights, op.x);
+  FLOE_CHECK(op.d_out.shaped_like(op.x) && op.d_x.shaped_like(op.x) && absent_or_like(op.out, op.x));
+  return {"norm backward", bytes_of(op.x, op.d_out, op.out) + bytes_of(op.d_x) * (op.add ? 2 : 1)};
+}
+
+Work work_of(const Rope& op) {
+  FLOE_CHECK(is_list(op.positions, DType::I32, op.x.rows) && op.x.cols % (2 * op.frequencies.cols) == 0);
+  return {"rope", 2 * bytes_of(op.x)};
+}
+
+Work work_of(const Activate& op) {
+  check_activation(op.kind, op.x, op.out);
+  return {"activation", bytes_of(op.x, op.out)};
+}
+
+Work work_of(const ActivateBackward& op) {
+  check_activation(op.kind, op.x, op.d_out);
+  return {"activation backward", 2 * bytes_of(op.x) + bytes_of(op.d_out) * (op.rebuild ? 2 : 1)};
+}
+
+Work work_of(const Unfold& op) {
+  FLOE_CHECK(op.x.rows % op.frames == 0 && op.frames % op.step == 0);
+  FLOE_CHECK(op.out.shaped(op.x.rows / op.step, 3 * op.x.cols));
+  return {"copy", bytes_of(op.x, op.out)};
+}
+
+Work work_of(const CrossEntropy& op) {
+  FLOE_CHECK(op.vocabulary <= op.logits.cols && op.logits.cols % kVector == 0);
+  FLOE_CHECK(is_list(op.targets, DType::I32, op.logits.rows) && is_list(op.losses, DType::F32, op.logits.rows));
+  return {"loss", bytes_of(op.logits) * (op.gradient ? 2 : 1)};
+}
+
+Work work_of(const Quantize& op) {
+  const QuantFormat& format = op.matrix.format;
+  FLOE_CHECK(format.quant != Quant::None && op.source.dense() && op.source.cols == op.matrix.cols);
+  FLOE_CHECK(op.first_row + op.source.rows <= op.matrix.rows);
+  FLOE_CHECK(!format.four_bit() ||
+             (format.block == 64 && op.first_row % kVector == 0 && op.source.rows % kVector == 0));
+  return {"load", bytes_of(op.source)};
+}
+
+Work work_of(const PackScales& op) {
+  FLOE_CHECK(op.matrix.format.packed_scales && op.matrix.format.scale_group == 256);
+  FLOE_CHECK(op.scales.shaped_like(op.matrix.scales));
+  return {"load", bytes_of(op.scales)};
+}
+
+Work work_of(const Dequantize& op) {
+  const Stack stack = stack_of(op.matrices);
+  const bool forward = op.fold == Dequantize::Fold::Forward;
+  FLOE_CHECK(forward ? op.out.rows == stack.rows : op.out.cols == stack.cols);
+  const int64_t slots = op.out.rows + op.out.cols - stack.rows - stack.cols;
+  FLOE_CHECK(slots == (op.adapters.empty() ? 0 : op.adapters.back().slot + op.adapters.back().basis.rows));
+  check_adapters(op.adapters, forward ? stack.rows : stack.cols, slots);
+  return {"dequantise", stack.bytes + bytes_of(op.out)};
+}
+
+Work work_of(const DequantizeFp8& op) {
+  const Stack stack = stack_of(op.matrices);
+  FLOE_CHECK(op.transposed ? op.out.shaped(stack.cols, stack.rows) : op.out.shaped(stack.rows, stack.cols));
+  FLOE_CHECK(op.out.dtype == DType::E4M3 && op.out.dense());
+  return {"dequantise", stack.bytes + bytes_of(op.out)};
+}
+
+Work work_of(const Largest& op) { return {"fp8 cast", bytes_of(op.x)}; }
+
+Work work_of(const CastFp8& op) {
+  FLOE_CHECK(is_fp8(op.out.dtype) && op.out.shaped_like(op.x));
+  return {"fp8 cast", bytes_of(op.x, op.out)};
+}
+
+Work work_of(const Matmul& op) {
+  FLOE_CHECK(op.backward ? op.w.shaped(op.x.cols, op.out.cols) : op.w.shaped(op.out.cols, op.x.cols));
+  FLOE_CHECK(op.x.rows == op.out.rows && absent_or_like(op.addend, op.out));
+  FLOE_CHECK(!op.bias || op.bias.shaped(1, op.out.cols));
+  const bool fp8 = is_fp8(op.x.dtype);
+  FLOE_CHECK(fp8 ? op.factor && !op.backward : op.x.dtype == op.w.dtype);
+  if (op.out.rows == 0) return {};
+  return {fp8 ? "fp8 products" : "products", bytes_of(op.x, op.w, op.out, op.addend),
+          2. * static_cast<double>(op.x.rows * op.w.size()), fp8 ? 1210e12 : 700e12};
+}
+
+Work work_of(const QuantMatmul& op) {
+  const Stack stack = stack_of(op.matrices);
+  FLOE_CHECK(op.x.rows <= QuantMatmul::kMaxRows && stack.cols % QuantMatmul::kDepthStep == 0);
+  FLOE_CHECK(op.x.cols == stack.cols && op.out.shaped(op.x.rows, stack.rows) && absent_or_like(op.addend, op.out));
+  return {"quantised products", op.x.rows == 0 ? 0 : stack.bytes};
+}
+
+Work work_of(const Project& op) {
+  const Tensor& narrow = op.projected ? op.projected : op.coefficients;
+  FLOE_CHECK(narrow.rows == op.x.rows && absent_or_like(op.kept, narrow) && absent_or_like(op.coefficients, narrow));
+  const double elements = check_adapters(op.adapters, op.x.cols, narrow.cols);
+  if (op.x.rows == 0) return {};
+  FLOE_CHECK(op.workspace.size() >= op.tiling().workspace);
+  int64_t columns = 0;
+  for (const LowRank& adapter : op.adapters) columns += adapter.basis.cols;
+  const int products = op.projected && op.coefficients ? 2 : 1;
+  return {products == 2  ? "adapter, output side"
+          : op.projected ? "adapter, forward"
+                         : "adapter, input side",
+          bytes_of(op.x.columns(0, std::min(columns, op.x.cols))),
+          2. * products * static_cast<double>(op.x.rows) * elements};
+}
+
+Work work_of(const Expand& op) {
+  FLOE_CHECK(op.coefficients.rows == op.out.rows && absent_or_like(op.addend, op.out));
+  const double elements = check_adapters(op.adapters, op.out.cols, op.coefficients.cols);
+  return {"adapter, unfolded", bytes_of(op.out, op.addend), 2 * static_cast<double>(op.out.rows) * elements};
+}
+
+// Counts every sequence as if its keys were of the mean length.
+Work work_of(const Attention& op) {
+  FLOE_CHECK(op.q.cols % op.head_size == 0 && op.k.cols % op.head_size == 0 && op.heads() % op.key_heads() == 0);
+  FLOE_CHECK(op.v.shaped_like(op.k) && op.out.shaped_like(op.q) && op.statistics.shaped(op.heads(), 2 * op.q.rows));
+  if (op.q.rows == 0) return {};
+  FLOE_CHECK(op.queries.ranges.shaped_like(op.keys.ranges));
+  const double pairs = static_cast<double>(op.queries.total * op.keys.total) /
+                       static_cast<double>(op.keys.ranges.rows) / (op.causal ? 2 : 1);
+  return {"attention", 2 * bytes_of(op.q, op.k.row_range(0, op.keys.total)), 4 * pairs * static_cast<double>(op.q.cols),
+          op.head_size > 64 ? 460e12 : 370e12};
+}
+
+Work work_of(const AttentionBackward& op) {
+  const Attention& forward = op.forward;
+  FLOE_CHECK(op.d_out.shaped_like(forward.q) && op.d_q.shaped_like(forward.q));
+  FLOE_CHECK(op.d_k.shaped_like(forward.k) && op.d_v.shaped_like(forward.k));
+  FLOE_CHECK(!op.rope_frequencies || is_list(op.rope_frequencies, DType::F32, forward.head_size / 2));
+  const Work work = work_of(forward);
+  return {"attention backward", 2 * work.bytes, 2.5 * work.flops, forward.head_size > 64 ? 355e12 : 315e12};
+}
+
+Work work_of(const Sum& op) {
+  FLOE_CHECK(op.x.dense() && is_list(op.total, DType::F32, 1) && is_list(op.workspace, DType::F32, Sum::kPartials));
+  return {"optimiser", bytes_of(op.x)};
+}
+
+Work work_of(const AdamW& op) {
+  for (const Tensor& state : {op.gradients, op.momentum, op.variance, op.working, op.importance, op.uncertainty}) {
+    FLOE_CHECK(absent_or_like(state, op.parameters));
+  }
+  return {"optimiser", 8 * bytes_of(op.parameters) + bytes_of(op.working) + 4 * bytes_of(op.importance)};
+}
+
+Work work_of(const GateAdaLora& op) { return check_adalora(op.modules, op.working); }
+Work work_of(const AdaLoraGradient& op) { return check_adalora(op.modules, op.parameters); }
+Work work_of(const AdaLoraScores& op) { return check_adalora(op.modules, op.importance); }
+
+}  // namespace
+
+double Work::seconds() const { return std::max(bytes / 3e12, flops / flops_per_second); }
+
+Work checked_work(const Op& op) {
+  return std::visit([](const auto& chosen) { return work_of(chosen); }, op);
+}
+
+Project::Tiling Project::tiling() const {
+  constexpr int64_t kBlocks = 264;  // one wave on the largest GPUs
+  const int64_t rank = adapters[0].basis.rows;
+  const auto count = static_cast<int64_t>(adapters.size());
+  const int64_t blocks = std::max<int64_t>(1, kBlocks / (count * ceil_div(rank, Tiling::kRankStep)));
+  Tiling tiling{};
+  for (const LowRank& adapter : adapters) tiling.widest = std::max(tiling.widest, adapter.basis.cols);
+  const int64_t rows = std::max<int64_t>(1, ceil_div(x.rows, Tiling::kTile));
+  const int64_t columns = ceil_div(tiling.widest, Tiling::kTile);
+  int64_t most_row_blocks = 0,
+          most_projected_tiles = 0;  // bounds that grow with the rows, so that a plan holds for fewer
+  if (projected) {
+    tiling.row_tiles = coefficients ? joint_row_tiles(rank) : 1;
+    most_row_blocks = ceil_div(rows, tiling.row_tiles);
+    tiling.column_tiles = ceil_div(columns, std::max<int64_t>(1, blocks / most_row_blocks));
+    most_projected_tiles = std::max(blocks, most_row_blocks) * tiling.row_tiles;
+  } else {
+    tiling.column_tiles = 1;
+    most_row_blocks = std::max<int64_t>(1, blocks / columns);
+    tiling.row_tiles = ceil_div(rows, most_row_blocks);
+  }
+  tiling.row_blocks = ceil_div(rows, tiling.row_tiles);
+  tiling.column_blocks = ceil_div(columns, tiling.column_tiles);
+  tiling.projected_floats = count * rank * most_projected_tiles * Tiling::kTile;
+  tiling.workspace = tiling.projected_floats + (coefficients ? count * rank * most_row_blocks * tiling.widest : 0);
+  return tiling;
+}
+
+}  // namespace floe::ops

@@ -1,0 +1,54 @@
+#pragma once
+
+// Counter-based randomness: a value depends on its key alone, never on the rank or the order of work.
+
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#ifdef __CUDACC__
+#define FLOE_SHARED __host__ __device__ __forceinline__
+#else
+#define FLOE_SHARED inline
+#endif
+
+namespace floe {
+
+// SplitMix64's finaliser.
+FLOE_SHARED uint64_t mix64(uint64_t x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
+
+FLOE_SHARED uint64_t subkey(uint64_t key, uint64_t counter) {
+  return mix64(mix64(key + 0x9e3779b97f4a7c15ULL) + counter);
+}
+
+inline uint64_t subkey(uint64_t key, std::string_view name) {
+  for (const char letter : name) key = subkey(key, static_cast<unsigned char>(letter));
+  return key;
+}
+
+// In (0, 1).
+FLOE_SHARED float random_uniform(uint64_t bits) { return (static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F; }
+
+FLOE_SHARED float random_normal(uint64_t bits) {
+  return sqrtf(-2 * logf(random_uniform(bits))) * cosf(6.2831853F * random_uniform(bits << 32));
+}
+
+// Wellons's lowbias32: cheap enough to regenerate dropout masks wherever they are needed.
+FLOE_SHARED uint32_t mix32(uint32_t x) {
+  x = (x ^ x >> 16) * 0x7feb352dU;
+  x = (x ^ x >> 15) * 0x846ca68bU;
+  return x ^ x >> 16;
+}
+
+// For columns 2 * pair and 2 * pair + 1 of a row: 16 set bits each where the value is kept, low half first.
+// `row_key` is the token's key xor the module's, and `threshold` the dropout probability times 65,536.
+FLOE_SHARED uint32_t dropout_mask(uint32_t row_key, uint32_t pair, uint32_t threshold) {
+  const uint32_t bits = mix32(row_key ^ pair * 0x9e3779b9U);
+  return (bits << 16 >= threshold << 16 ? 0xffffU : 0) | (bits >= threshold << 16 ? 0xffff0000U : 0);
+}
+
+}  // namespace floe
