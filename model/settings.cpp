@@ -1,12 +1,30 @@
-#include "runtime/io/settings.h"
+#include "model/settings.h"
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "runtime/io/files.h"
-
 namespace floe {
 namespace {
+
+// A pass of its own: given a callback, the library's parser rescans an array after each object in it.
+bool nests_too_deep(std::string_view json) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += c == '\\';
+    } else if (c == '[' || c == '{') {
+      if (++depth > kMaxJsonDepth) return true;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
 
 // Stricter than the library's conversions, which turn 1.5 or true into an integer.
 template <class T>
@@ -42,16 +60,26 @@ std::string describe_setting() {
 
 }  // namespace
 
-Settings::Settings(const std::filesystem::path& file) : Settings(read_json_object(file), file.string()) {}
+nlohmann::json parse_json(std::string_view text, std::string_view origin) {
+  if (text.size() > kMaxJsonBytes) refuse("{}: JSON over {} MiB is not read", origin, kMaxJsonBytes >> 20);
+  if (nests_too_deep(text)) refuse("{}: JSON nested over {} deep is not read", origin, kMaxJsonDepth);
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    refuse("{}: not valid JSON: {:.300}", origin, std::strchr(error.what(), ' ') + 1);
+  }
+}
 
 Settings::Settings(nlohmann::json object, std::string origin)
     : object_(std::make_shared<nlohmann::json>(std::move(object))), origin_(std::move(origin)) {
   if (!object_->is_object()) refuse("{}: expected a JSON object", origin_);
 }
 
-Settings Settings::if_present(const std::filesystem::path& file) {
-  return std::filesystem::exists(file) ? Settings(file) : Settings(nlohmann::json::object(), file.string());
+Settings Settings::parse(std::string_view text, const std::string& origin) {
+  return {parse_json(text, origin), origin};
 }
+
+bool Settings::has(const std::string& key) const { return object_->contains(key); }
 
 template <class T>
 std::optional<T> Settings::find(const std::string& key) const {

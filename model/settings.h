@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -12,14 +11,18 @@
 
 namespace floe {
 
+constexpr int kMaxJsonDepth = 64;
+constexpr size_t kMaxJsonBytes = size_t{256} << 20;
+
+// Refuses malformed text and text beyond the limits above; the message starts with `origin`.
+nlohmann::json parse_json(std::string_view text, std::string_view origin);
+
 // A JSON object read by key and type. A value of the wrong type is refused, naming the file and the key.
 // T is bool, int32_t, int64_t, double or std::string, or a std::vector of any of these but double.
 class Settings {
  public:
-  explicit Settings(const std::filesystem::path& file);
   Settings(nlohmann::json object, std::string origin);
-  // Empty when there is no such file.
-  static Settings if_present(const std::filesystem::path& file);
+  static Settings parse(std::string_view text, const std::string& origin);
 
   // Nothing when the key is absent or null.
   template <class T>
@@ -34,6 +37,8 @@ class Settings {
 
   // The object under `key`; an empty one when the key is absent or null.
   Settings child(const std::string& key) const;
+  // Even if it is null.
+  bool has(const std::string& key) const;
   // Sorted.
   std::vector<std::string> keys() const;
 

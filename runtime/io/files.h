@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "model/settings.h"
+
 namespace floe {
 
 // A whole file, mapped read-only. Refuses one that is missing or unreadable, by name.
@@ -21,12 +23,10 @@ class MappedFile {
   std::string_view content_;
 };
 
-constexpr int kMaxJsonDepth = 64;
-constexpr size_t kMaxJsonBytes = size_t{256} << 20;
-
-// Refuses malformed text and text beyond the limits above; the message starts with `origin`.
-nlohmann::json parse_json(std::string_view text, std::string_view origin);
 // A file that holds one JSON object.
 nlohmann::json read_json_object(const std::filesystem::path& path);
+Settings read_settings(const std::filesystem::path& path);
+// Empty when there is no such file.
+Settings read_settings_if_present(const std::filesystem::path& path);
 
 }  // namespace floe

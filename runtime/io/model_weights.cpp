@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/error.h"
+#include "runtime/io/files.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/io/settings.h"
 
 namespace floe {
 namespace fs = std::filesystem;
@@ -12,7 +12,7 @@ namespace {
 
 // By tensor, the name of its shard.
 std::map<std::string, std::string> read_weight_map(const fs::path& index_file) {
-  const Settings weight_map = Settings(index_file).child("weight_map");
+  const Settings weight_map = read_settings(index_file).child("weight_map");
   const auto is_plain = [](unsigned char c) { return c >= ' ' && c != '/' && c != '\\'; };
   std::map<std::string, std::string> shards;
   for (const std::string& tensor : weight_map.keys()) {

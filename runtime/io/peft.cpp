@@ -6,8 +6,8 @@
 #include <set>
 
 #include "kernels/error.h"
+#include "runtime/io/files.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/io/settings.h"
 
 namespace floe {
 namespace fs = std::filesystem;
@@ -193,7 +193,7 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
   if (!fs::exists(folder / kAdapterConfigFile)) {
     refuse("{} is not a PEFT adapter folder: it has no {}", folder.string(), kAdapterConfigFile);
   }
-  const Settings settings(folder / kAdapterConfigFile);
+  const Settings settings = read_settings(folder / kAdapterConfigFile);
   const auto type = settings.get<std::string>("peft_type");
   const bool adalora = type == "ADALORA";
   if (type != "LORA" && !adalora) {

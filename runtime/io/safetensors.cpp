@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/error.h"
-#include "runtime/io/settings.h"
+#include "runtime/io/files.h"
 
 namespace floe {
 namespace {

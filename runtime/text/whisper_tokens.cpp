@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/io/settings.h"
+#include "runtime/io/files.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/text/whisper_languages.h"
 
@@ -65,8 +65,8 @@ bool WhisperTokens::is_timestamp(int32_t id) const {
 }
 
 WhisperTokens read_whisper_tokens(const std::filesystem::path& model_folder, const Tokenizer* tokenizer) {
-  const Settings generation = Settings::if_present(model_folder / "generation_config.json");
-  const Settings config = Settings::if_present(model_folder / "config.json");
+  const Settings generation = read_settings_if_present(model_folder / "generation_config.json");
+  const Settings config = read_settings_if_present(model_folder / "config.json");
   const auto either = [](const auto& first, const auto& second) { return first ? first : second; };
   const auto spelled = [&](std::string_view token) { return tokenizer ? tokenizer->find(token) : std::nullopt; };
   const auto id = [&](const char* key, std::string_view token) {

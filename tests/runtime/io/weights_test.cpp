@@ -4,10 +4,10 @@
 #include <csignal>
 
 #include "runtime/io/file_lock.h"
+#include "runtime/io/files.h"
 #include "runtime/io/model_weights.h"
 #include "runtime/io/peft.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/io/settings.h"
 #include "tests/support/test_support.h"
 
 namespace floe::test {
@@ -37,22 +37,23 @@ TEST_CASE("JSON: depth is limited, and a long list of objects takes linear time"
   const auto nested = [](int depth) {
     return "{\"a\":" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
   };
-  CHECK(Settings(folder.write("a.json", nested(kMaxJsonDepth))).keys().size() == 1);
-  CHECK_CONTAINS(refusal([&] { Settings(folder.write("b.json", nested(kMaxJsonDepth + 1))); }), "nested over 64");
+  CHECK(read_settings(folder.write("a.json", nested(kMaxJsonDepth))).keys().size() == 1);
+  CHECK_CONTAINS(refusal([&] { read_settings(folder.write("b.json", nested(kMaxJsonDepth + 1))); }), "nested over 64");
   const std::string brackets(100, '[');
-  CHECK(Settings(folder.write("c.json", R"({"a": "\")" + brackets + "\"}")).get<std::string>("a") == '"' + brackets);
+  CHECK(read_settings(folder.write("c.json", R"({"a": "\")" + brackets + "\"}")).get<std::string>("a") ==
+        '"' + brackets);
 
   std::string list = "{\"a\": [{}";
   for (int i = 0; i < 300'000; ++i) list += ",{}";
   const auto start = std::chrono::steady_clock::now();
-  CHECK(Settings(folder.write("d.json", list + "]}")).keys().size() == 1);
+  CHECK(read_settings(folder.write("d.json", list + "]}")).keys().size() == 1);
   CHECK(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() < 10);
 }
 
 TEST_CASE("settings: a wrong type is refused with its file and key") {
   const TempFolder folder;
-  const Settings settings(
-      folder.write("c.json", R"({"n": 3, "x": 1.5, "big": 3000000000, "off": null, "l": [1, "2"]})"));
+  const Settings settings =
+      read_settings(folder.write("c.json", R"({"n": 3, "x": 1.5, "big": 3000000000, "off": null, "l": [1, "2"]})"));
   CHECK(settings.get<double>("n") == 3);
   CHECK(settings.get<int64_t>("big") == 3000000000);
   CHECK(!settings.find<bool>("off"));

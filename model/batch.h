@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace floe {
+
+// The packed rows of one kind, tokens or audio frames, on the device.
+struct Rows {
+  int64_t count = 0;
+  ops::Spans spans;
+  Tensor positions;     // I32 [1, count]
+  Tensor dropout_keys;  // I32 [1, count]; absent when nothing is dropped
+};
+
+enum class Stream : uint8_t { Text, Audio };
+
+// A micro-batch as layers read it.
+struct Batch {
+  Rows text, audio;
+  Tensor ids;  // I32 [1, tokens]
+  // Log-mel features of a clip, [2 * frames, mel bins]. Only the stem asks.
+  std::function<std::vector<float>(int64_t clip)> features;
+
+  // The head scores only the rows that have a target.
+  Tensor scored_rows, targets;  // I32 [1, scored]
+  Tensor score_of_row;          // I32 [1, tokens]: a row's index among the scored, or -1
+  Tensor losses;                // F32 [1, scored], written by the head
+  Tensor row_weights;           // F32 [1, tokens]: each loss's weight in the gradient, written by the objective
+  Tensor logits;                // F32 [scored, padded vocabulary]; if present, the head writes these instead
+
+  // Generation: the cache rows that take this batch's keys and values, and those that each sequence attends to.
+  Tensor cache_rows;
+  ops::Spans cached;
+
+  const Rows& rows(Stream stream) const { return stream == Stream::Text ? text : audio; }
+};
+
+// Builds a micro-batch on the host.
+class PackedBatch {
+ public:
+  explicit PackedBatch(bool dropout = false) : dropout_(dropout) {}
+
+  // Token i is scored against targets[i], unless that is negative or missing. `key` seeds the sequence's dropout.
+  void add_sequence(std::span<const int32_t> tokens, std::span<const int32_t> targets, uint64_t key);
+  // The next tokens of a sequence whose `earlier` ones are cached from row cache_start on. The last one is scored.
+  void add_continuation(std::span<const int32_t> tokens, int64_t earlier, int64_t cache_start);
+  // The audio of the latest sequence. One that is not `encoded` now has its keys and values in the cache.
+  void add_clip(int64_t index, int64_t frames, bool encoded, uint64_t key);
+
+  int64_t count(Stream stream) const {
+    return static_cast<int64_t>((stream == Stream::Text ? text_ : audio_).positions.size());
+  }
+  int64_t scored() const { return static_cast<int64_t>(targets_.size()); }
+  // For each sequence, how many of its rows are scored.
+  const std::vector<int32_t>& scored_by_sequence() const { return scored_by_sequence_; }
+  std::span<const int32_t> ranges() const { return text_.ranges; }
+
+  // Memory depends on the numbers of rows alone, not on how they divide into sequences.
+  Batch upload(Backend& backend, Arena& arena) const;
+
+  std::function<std::vector<float>(int64_t clip)> features;
+
+ private:
+  struct HostRows {
+    std::vector<int32_t> ranges, positions, keys;
+  };
+  void add_rows(HostRows& rows, int64_t count, int64_t first_position, uint64_t key) const;
+
+  bool dropout_;
+  HostRows text_, audio_;
+  std::vector<int32_t> ids_, scored_rows_, targets_, score_of_row_, scored_by_sequence_, cache_rows_, cached_ranges_;
+};
+
+}  // namespace floe

@@ -1,0 +1,54 @@
+#include "model/layers/vocabulary.h"
+
+namespace floe {
+
+void Embedding::load(WeightLoader& loader) {
+  table_ = loader.vocabulary_table(table_name_, vocabulary_, width_);
+  if (learned_.table.empty()) return;
+  positions_ = loader.dense(learned_.table, {learned_.skipped + learned_.count, width_})
+                   .row_range(learned_.skipped, learned_.count);
+}
+
+void Embedding::output(const Pass& pass, const Flow&, const std::any&, const Flow& out) const {
+  pass.run(ops::GatherRows{table_, pass.batch.ids, out.hidden});
+  if (positions_) pass.run(ops::GatherRows{positions_, pass.batch.text.positions, out.hidden, true});
+}
+
+void Head::load(WeightLoader& loader) {
+  norm_.load(loader);
+  table_ = loader.vocabulary_table(table_name_, vocabulary_, norm_.width);
+}
+
+std::any Head::prepare(const Pass& pass, const Flow& in, Arena& keep) const {
+  constexpr int64_t kChunkBytes = int64_t{256} << 20;
+  const Batch& batch = pass.batch;
+  const int64_t scored = batch.scored_rows.cols, width = norm_.width;
+  const int64_t chunk = std::max<int64_t>(128, kChunkBytes / size_of(table_.dtype) / table_.rows / 128 * 128);
+  const Tensor d_scored = pass.take(keep, pass.gradients ? scored : 0, width);
+  for (int64_t first = 0; first < scored; first += chunk) {
+    const Arena::Scope scope(pass.scratch);
+    const int64_t count = std::min(chunk, scored - first);
+    const Tensor x = pass.take(pass.scratch, count, width), normed = pass.take(pass.scratch, count, width);
+    const Tensor logits =
+        batch.logits ? batch.logits.row_range(first, count) : pass.take(pass.scratch, count, table_.rows);
+    pass.run(ops::GatherRows{in.hidden, batch.scored_rows.columns(first, count), x});
+    pass.run(ops::Norm{norm_.weights, x, normed});
+    pass.run(ops::Matmul{normed, table_, logits});
+    if (batch.logits) continue;
+    pass.run(ops::CrossEntropy{logits, vocabulary_, batch.targets.columns(first, count),
+                               batch.losses.columns(first, count), static_cast<bool>(pass.gradients)});
+    if (!pass.gradients) continue;
+    const Tensor d_x = d_scored.row_range(first, count);
+    pass.run(ops::Matmul{logits, table_, d_x, true});
+    pass.run(ops::NormBackward{norm_.weights, x, d_x, d_x});
+  }
+  return d_scored;
+}
+
+void Head::backward(const Pass& pass, const Flow&, const std::any& saved, Flow& gradient, bool) const {
+  pass.run(ops::GatherRows{std::any_cast<const Tensor&>(saved), pass.batch.score_of_row, gradient.hidden, false,
+                           pass.batch.row_weights});
+  pass.run(ops::Zero{gradient.memory});
+}
+
+}  // namespace floe

@@ -1,0 +1,107 @@
+#include "model/weight_loader.h"
+
+#include <fmt/format.h>
+
+#include "kernels/random.h"
+#include "model/bitsandbytes.h"
+
+namespace floe {
+
+const StoredTensor& required_tensor(const TensorStore& store, const std::string& name) {
+  const StoredTensor* tensor = store.find(name);
+  if (tensor == nullptr) {
+    refuse("{}: the tensor {} is missing; the weights do not belong to this config.json, or are incomplete",
+           store.origin(), name);
+  }
+  return *tensor;
+}
+
+void WeightLoader::stream(const std::string& name, const std::vector<int64_t>& shape, int64_t rows, int64_t cols,
+                          const std::function<void(int64_t, const Tensor&)>& use) {
+  constexpr int64_t kPieceValues = int64_t{8} << 20;
+  const StoredTensor* stored = source_.store != nullptr ? &required_tensor(*source_.store, name) : nullptr;
+  if (stored != nullptr && (stored->shape != shape || !is_float(stored->dtype))) {
+    refuse("{}: {} is {} [{}], but config.json implies floating point [{}]", source_.store->origin(), name,
+           name_of(stored->dtype), fmt::join(stored->shape, ", "), fmt::join(shape, ", "));
+  }
+  const int64_t step = round_up(ceil_div(kPieceValues, cols), kVector);
+  for (int64_t first = 0; first < rows; first += step) {
+    const Arena::Scope scope(scratch);
+    const Tensor piece =
+        scratch.take(stored != nullptr ? stored->dtype : DType::F32, std::min(step, rows - first), cols);
+    if (stored != nullptr) {
+      backend.upload(stored->bytes.data() + first * cols * size_of(piece.dtype), piece);
+    } else if (shape.size() == 1 && name.ends_with(".weight")) {
+      backend.upload(std::vector<float>(cols, 1).data(), piece);  // a norm
+    } else {
+      backend.run(ops::RandomNormal{piece, subkey(first, name), 0.02F});
+    }
+    use(first, piece);
+  }
+}
+
+void WeightLoader::dense_into(const std::string& name, const std::vector<int64_t>& shape, const Tensor& out) {
+  stream(name, shape, out.rows, out.cols, [&](int64_t first, const Tensor& piece) {
+    backend.run(ops::Copy{piece, out.row_range(first, piece.rows)});
+  });
+}
+
+Tensor WeightLoader::dense(const std::string& name, const std::vector<int64_t>& shape) {
+  int64_t size = 1;
+  for (const int64_t extent : shape) size *= extent;
+  const int64_t rows = shape.size() == 1 ? 1 : shape[0];
+  const Tensor out = persistent.take(backend.dtype(), rows, size / rows);
+  dense_into(name, shape, out);
+  return out;
+}
+
+Tensor WeightLoader::vocabulary_table(const std::string& name, int64_t vocabulary, int64_t width) {
+  Tensor& table = loaded_[name];
+  if (!table) {
+    table = persistent.take(backend.dtype(), padded_vocabulary(vocabulary), width);
+    backend.run(ops::Zero{table.row_range(vocabulary, table.rows - vocabulary)});
+    dense_into(name, {vocabulary, width}, table.row_range(0, vocabulary));
+  }
+  return table;
+}
+
+Tensor WeightLoader::floats(const std::vector<float>& values) {
+  const Tensor out = persistent.take(DType::F32, 1, static_cast<int64_t>(values.size()));
+  backend.upload(values.data(), out);
+  return out;
+}
+
+QuantMatrix WeightLoader::quantize(const std::string& name, int64_t rows, int64_t cols) {
+  const QuantFormat& format = source_.format;
+  QuantMatrix matrix = QuantMatrix::take(persistent, format, rows, cols, backend.dtype());
+  if (format.quant == Quant::None) {
+    dense_into(name, {rows, cols}, matrix.codes);
+    return matrix;
+  }
+  const Arena::Scope scope(scratch);
+  const bool packs = format.four_bit() && format.packed_scales;
+  const Tensor scales = packs ? scratch.take(DType::F32, 1, matrix.scales.cols) : matrix.scales;
+  if (format.four_bit()) {
+    const QuantTables tables = standard_tables(format.quant);
+    backend.upload(&tables, matrix.tables);
+  }
+  stream(name, {rows, cols}, rows, cols, [&](int64_t first, const Tensor& piece) {
+    backend.run(ops::Quantize{piece, matrix, first, scales});
+  });
+  if (packs) backend.run(ops::PackScales{scales, matrix});
+  return matrix;
+}
+
+QuantMatrix WeightLoader::frozen(const std::string& module, int64_t rows, int64_t cols) {
+  const std::optional<StoredQuant> stored =
+      source_.store != nullptr ? find_stored_quant(*source_.store, module, rows, cols) : std::nullopt;
+  if (!stored) return quantize(module + ".weight", rows, cols);
+  QuantMatrix matrix = QuantMatrix::take(persistent, stored->format, rows, cols, backend.dtype());
+  backend.upload(stored->codes, matrix.codes);
+  backend.upload(stored->scales, matrix.scales);
+  if (matrix.group_scales) backend.upload(stored->group_scales, matrix.group_scales);
+  if (matrix.tables) backend.upload(&stored->tables, matrix.tables);
+  return matrix;
+}
+
+}  // namespace floe
