@@ -1,0 +1,87 @@
+#include "comm/world.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "kernels/error.h"
+
+namespace floe {
+namespace {
+
+cpu_set_t cores_of(pid_t process) {
+  cpu_set_t cores{};
+  sched_getaffinity(process, sizeof(cores), &cores);
+  return cores;
+}
+
+// Unless told otherwise, Open MPI binds each of one or two ranks to a single core. That would starve BLAS and the
+// loaders.
+void undo_default_binding() {
+  if (std::getenv("OMPI_MCA_orte_bound_at_launch") == nullptr && std::getenv("PRTE_LAUNCHED") == nullptr) return;
+  for (const char* chosen : {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
+                             "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_orte_rankfile"}) {
+    if (std::getenv(chosen) != nullptr) return;
+  }
+  const cpu_set_t launcher = cores_of(getppid());
+  sched_setaffinity(0, sizeof(launcher), &launcher);
+}
+
+Group ranks_on_host(const Group& all) {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  const std::vector<std::string> names = all.all_gather(name.data(), "starting");
+  return all.split([&](int rank) { return static_cast<int>(std::ranges::find(names, names[rank]) - names.begin()); });
+}
+
+}  // namespace
+
+World::Place World::join() {
+  Place place;
+  place.launched = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr;
+  if (!place.launched) return place;
+  undo_default_binding();
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+  FLOE_CHECK(provided == MPI_THREAD_MULTIPLE);
+  MPI_Comm_rank(MPI_COMM_WORLD, &place.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &place.ranks);
+  return place;
+}
+
+World::World()
+    : place_(join()),
+      watchdog_(std::make_unique<Watchdog>(place_.rank, place_.ranks)),
+      all_(*watchdog_, place_.rank, place_.ranks),
+      host_(ranks_on_host(all_)) {
+  const cpu_set_t cores = cores_of(0);
+  const std::string own = as_message<cpu_set_t>({&cores, 1});
+  const auto sharers = static_cast<int>(std::ranges::count(host_.all_gather(own, "starting"), own));
+  threads_ = std::max(1, CPU_COUNT(&cores) / sharers);
+}
+
+void World::finish() {
+  watchdog_->set_patient(true);
+  all_.barrier("finishing");
+  watchdog_.reset();
+  if (place_.launched) MPI_Finalize();
+}
+
+void World::require_same(const std::string& text, std::string_view what) const {
+  const std::vector<std::string> texts = all_.all_gather(text, "comparing settings");
+  for (size_t rank = 1; rank < texts.size(); ++rank) {
+    if (texts[rank] == texts[0]) continue;
+    // Quotes the first line that differs.
+    const size_t at = std::ranges::mismatch(texts[0], texts[rank]).in1 - texts[0].begin();
+    const size_t start = at == 0 ? 0 : texts[0].rfind('\n', at - 1) + 1;
+    const auto line = [&](const std::string& all) { return all.substr(start, all.find('\n', start) - start); };
+    refuse(
+        "ranks 0 and {} have different {}: '{:.200}' and '{:.200}'. Start every rank with the same command and files",
+        rank, what, line(texts[0]), line(texts[rank]));
+  }
+}
+
+}  // namespace floe

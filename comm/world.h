@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/group.h"
+
+namespace floe {
+
+// This process's place in the job. Started without a launcher it is the only rank, and MPI is not started.
+class World {
+ public:
+  World();
+  // Waits for every rank, then leaves MPI.
+  void finish();
+
+  const Group& all() const { return all_; }
+  const Group& host() const { return host_; }  // the ranks on this host
+  bool leads() const { return all_.rank() == 0; }
+  Watchdog& watchdog() const { return *watchdog_; }
+  // This rank's share of the cores that the job may use here.
+  int threads() const { return threads_; }
+
+  // Refuses, naming `what`, unless every rank gives the same text.
+  void require_same(const std::string& text, std::string_view what) const;
+
+ private:
+  struct Place {
+    int rank = 0, ranks = 1;
+    bool launched = false;
+  };
+  static Place join();
+
+  Place place_;
+  std::unique_ptr<Watchdog> watchdog_;
+  Group all_, host_;
+  int threads_ = 1;
+};
+
+// Ranks as replicas x stages. A pipeline's ranks are neighbours, and so tend to share a host.
+struct Grid {
+  Grid(const Group& world, int stages)
+      : all(world),
+        pipeline(world.split([=](int rank) { return rank / stages; })),
+        replicas(world.split([=](int rank) { return rank % stages; })) {}
+
+  int stage() const { return pipeline.rank(); }
+  int replica() const { return replicas.rank(); }
+  int rank_of_stage(int other) const { return all.rank() - stage() + other; }
+
+  Group all;
+  Group pipeline;  // the stages of this replica
+  Group replicas;  // this stage in every replica
+};
+
+}  // namespace floe
