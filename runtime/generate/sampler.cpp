@@ -1,0 +1,49 @@
+#include "runtime/generate/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/random.h"
+
+namespace floe {
+
+int32_t sample_token(std::span<const float> logits, const GenerationOptions& options, uint64_t key) {
+  const auto best = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  if (options.temperature == 0) return best;
+
+  struct Candidate {
+    float scaled;  // the log of its probability, relative to the best one's
+    int32_t token;
+    auto operator<=>(const Candidate&) const = default;
+  };
+  std::vector<Candidate> candidates;
+  for (int32_t token = 0; token < std::ssize(logits); ++token) {
+    const auto scaled = static_cast<float>((logits[token] - logits[best]) / options.temperature);
+    if (scaled > -30) candidates.push_back({scaled, token});
+  }
+  if (options.top_k > 0 && options.top_k < std::ssize(candidates)) {
+    std::ranges::nth_element(candidates, candidates.begin() + options.top_k, std::greater());
+    candidates.resize(options.top_k);
+  }
+  if (options.top_p < 1 && !candidates.empty()) {
+    double total = 0, kept = 0;
+    for (const Candidate& candidate : candidates) total += std::exp(candidate.scaled);
+    // A heap yields the few likeliest without sorting the whole vocabulary.
+    std::ranges::make_heap(candidates);
+    auto end = candidates.end();
+    do {
+      std::pop_heap(candidates.begin(), end--);
+      kept += std::exp(end->scaled);
+    } while (end != candidates.begin() && kept < options.top_p * total);
+    candidates.erase(candidates.begin(), end);
+  }
+
+  // Gumbel noise keyed by token: a rounding error changes the draw only if it swaps the top two.
+  Candidate drawn{-INFINITY, best};
+  for (const auto& [scaled, token] : candidates) {
+    drawn = std::max(drawn, {scaled - std::log(-std::log(random_uniform(subkey(key, token)))), token});
+  }
+  return drawn.token;
+}
+
+}  // namespace floe

@@ -1,0 +1,82 @@
+// A plan in words.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/pipeline/planner.h"
+
+namespace floe {
+namespace {
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
+std::string describe_stage(const Plan& plan, const Model& model, int stage) {
+  const Placement& placement = plan.placement;
+  std::vector<std::string> slices;
+  for (int slice = stage; slice < placement.shape.slices(); slice += placement.shape.stages) {
+    const int first = placement.cuts[slice], last = placement.cuts[slice + 1] - 1;
+    slices.push_back(model.layers[first]->name + (first == last ? "" : " to " + model.layers[last]->name));
+  }
+  std::set<int> recomputed;
+  for (const int layer : placement.layers_of(stage)) {
+    if (placement.recomputed[layer]) recomputed.insert(model.layers[layer]->block);
+  }
+  return fmt::format("  stage {}: {} ({} fixed), {} recomputed; {}\n", stage, format_bytes(plan.stages[stage].peak),
+                     format_bytes(plan.stages[stage].persistent), counted(std::ssize(recomputed), "block"),
+                     fmt::join(slices, ", "));
+}
+
+}  // namespace
+
+std::string describe_plan(const Plan& plan, const Model& model) {
+  const PipelineShape& shape = plan.placement.shape;
+  const Capacity& capacity = plan.capacities[0];
+  std::string text = fmt::format("Layout: {} x {}", counted(plan.replicas, "replica"), counted(shape.stages, "stage"));
+  if (shape.stages > 1 && capacity.purpose == Purpose::Train) {
+    text += shape.rounds > 1 ? fmt::format(", interleaved 1F1B with {} slices each", shape.rounds)
+            : shape.overlap  ? ", 1F1B with overlapped transfers"
+                             : ", 1F1B";
+  }
+  text += fmt::format("; micro-batches of up to {}\n", model.speech() ? counted(capacity.examples, "clip")
+                                                       : capacity.purpose == Purpose::Generate
+                                                           ? counted(capacity.examples, "prompt")
+                                                           : counted(capacity.tokens, "token"));
+  for (int stage = 0; stage < shape.stages; ++stage) text += describe_stage(plan, model, stage);
+  return text;
+}
+
+std::string layout_as_json(const Plan& plan) {
+  const Placement& placement = plan.placement;
+  return fmt::format(
+      R"("dp": {}, "pp": {}, "interleave": {}, "cuts": [{}], "micro_batches": {}, "recomputed_layers": {})",
+      plan.replicas, placement.shape.stages, placement.shape.rounds,
+      fmt::join(placement.cuts.begin() + 1, placement.cuts.end() - 1, ", "), plan.micro_batches,
+      std::ranges::count(placement.recomputed, true));
+}
+
+std::string why_it_does_not_fit(const Plan& plan, const Blueprint& blueprint, const Machine& machine,
+                                const PlacementOptions& options) {
+  const int stages = plan.placement.shape.stages;
+  const Purpose purpose = plan.capacities[0].purpose;
+  const Quant quant = blueprint.weights.format.quant;
+  std::vector<std::string> remedies{stages < machine.ranks && options.pp ? "raise or leave out --pp"
+                                    : machine.gpu                        ? "use more GPUs"
+                                                                         : "free some memory"};
+  if (purpose == Purpose::Train && options.recompute == Recompute::None)
+    remedies.emplace_back("leave out --recompute none");
+  if (!blueprint.model.speech())
+    remedies.emplace_back(purpose == Purpose::Generate ? "lower --max-new-tokens" : "lower --seq-len");
+  if (purpose == Purpose::Train) remedies.emplace_back("lower the adapter's rank");
+  if (!blueprint.model.checkpoint_format && (quant == Quant::None || quant == Quant::Int8))
+    remedies.emplace_back("use --quant nf4");
+  if (options.gpu_memory == machine.memory) remedies.emplace_back("raise --gpu-memory");
+  return fmt::format("the job does not fit: in {} it needs at least {} on a rank, which may take {}. You can {}",
+                     counted(stages, "stage"), format_bytes(plan.peak_bytes()), format_bytes(machine.memory),
+                     fmt::join(remedies, ", or "));
+}
+
+}  // namespace floe

@@ -1,0 +1,274 @@
+#include "runtime/pipeline/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/gpu.h"
+#include "runtime/pipeline/cuts.h"
+
+namespace floe {
+namespace {
+
+constexpr int kLongestSimulation = 64;  // micro-batches
+constexpr double kLinkLatency = 20e-6;
+
+// Sizes and times come from running the real stage against the counting back end.
+class Planner {
+ public:
+  Planner(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
+          const PlacementOptions& options)
+      : blueprint_(blueprint), model_(blueprint.model), demands_(demands), machine_(machine), options_(options) {}
+
+  Plan plan_for(int stages) const {
+    const int replicas = machine_.ranks / stages;
+    std::optional<Plan> best;
+    double best_rate = 0;
+    for (const Capacity& capacity : capacities(demands_[0], replicas, stages)) {
+      const std::vector<SliceTime> layers = layer_times(capacity);
+      for (const PipelineShape& shape : shapes(stages)) {
+        Plan plan = place(replicas, shape, capacity, layers);
+        // A choice must win by a little, since the earlier ones are the simpler and have the larger products.
+        const double rate = static_cast<double>(plan.micro_batches * capacity.tokens) / plan.timeline.seconds;
+        const bool better =
+            plan.fits ? rate > 1.005 * best_rate : !best || (!best->fits && plan.peak_bytes() < best->peak_bytes());
+        if (!better) continue;
+        best_rate = plan.fits ? rate : 0;
+        best = std::move(plan);
+      }
+      const bool keeps_all = std::ranges::count(best->placement.recomputed, true) == 0;
+      if (best->fits && (demands_[0].purpose == Purpose::Generate || (stages == 1 && keeps_all))) break;
+    }
+    if (best->fits) grow_further_executors(*best);
+    return *best;
+  }
+
+ private:
+  // From the largest worth having down to one example.
+  std::vector<Capacity> capacities(const Demand& demand, int replicas, int stages) const {
+    const bool generating = demand.purpose == Purpose::Generate;
+    const int64_t share = ceil_div(std::min(demand.batch_size, demand.examples), replicas * (generating ? stages : 1));
+    const auto tokens_of = [&](int64_t examples) {
+      return std::accumulate(demand.lengths.begin(), demand.lengths.begin() + examples, int64_t{0});
+    };
+    Capacity capacity{
+        demand.purpose,          std::min(share, options_.micro_batch_size.value_or(share)), 0,
+        demand.longest_sequence, generating ? stages : static_cast<int>(demand.batch_size),  demand.cached_tokens};
+    std::vector<Capacity> all;
+    if (generating || model_.speech()) {
+      if (!generating) capacity.examples = std::min<int64_t>(capacity.examples, machine_.gpu ? 16 : 2);
+      for (;; capacity.examples = ceil_div(capacity.examples, 2)) {
+        capacity.tokens = tokens_of(capacity.examples);
+        all.push_back(capacity);
+        if (capacity.examples == 1) return all;
+      }
+    }
+    // Products gain little beyond `enough` tokens, but a step of about that size is better not split.
+    const int64_t enough = machine_.gpu ? 8192 : 2048, longest = demand.lengths[0];
+    const double typical = demand.mean_length * static_cast<double>(share);
+    int64_t budget =
+        std::min(tokens_of(capacity.examples), typical < 1.25 * static_cast<double>(enough) ? enough * 3 / 2 : enough);
+    if (!options_.micro_batch_size) capacity.examples = demand.batch_size;
+    for (;; budget = ceil_div(budget, 2)) {
+      capacity.tokens = std::max(budget, longest);
+      all.push_back(capacity);
+      if (budget <= longest) return all;
+    }
+  }
+
+  std::vector<PipelineShape> shapes(int stages) const {
+    if (stages == 1) return {{}};
+    if (!options_.cuts.empty()) return {{stages, static_cast<int>(options_.cuts.size() + 1) / stages, true}};
+    if (options_.interleave.value_or(1) > 1) return {{stages, options_.interleave.value_or(1), true}};
+    std::vector<PipelineShape> all{{stages, 1, true}, {stages, 1, false}};
+    for (const int rounds : {2, 3, 4}) {
+      const bool possible =
+          !options_.interleave && demands_[0].purpose == Purpose::Train && 2 * stages * rounds <= model_.size();
+      if (possible) all.push_back({stages, rounds, true});
+    }
+    return all;
+  }
+
+  std::vector<SliceTime> layer_times(const Capacity& capacity) const {
+    Plan single{
+        1, {{1, model_.size()}, std::vector<int>(model_.size() + 1), std::vector<bool>(model_.size())}, {capacity}};
+    std::iota(single.placement.cuts.begin(), single.placement.cuts.end(), 0);
+    single.capacities[0].micro_batches = 1;
+    single.stages.resize(1);
+    single.times.resize(model_.size());
+    measure(single, 0, [](const auto& size_it) { size_it(); });
+    const int64_t frames = capacity.examples * model_.frames;
+    for (int index = 0; index < model_.size(); ++index) {
+      const Layer& layer = *model_.layers[index];
+      const int64_t rows = (layer.stream == Stream::Text ? capacity.tokens : frames) + (layer.has_memory ? frames : 0);
+      single.times[index].transfer =
+          kLinkLatency +
+          static_cast<double>(rows * model_.width * size_of(blueprint_.dtype)) / (options_.link_speed * 1e9);
+    }
+    return single.times;
+  }
+
+  // Builds a stage once, and hands `search` a function that sizes it for the plan as it then is and says if it fits.
+  template <class Search>
+  void measure(Plan& plan, int index, const Search& search) const {
+    CountingBackend backend(blueprint_.dtype);
+    Arena persistent = Arena::counting(), loading = Arena::counting();
+    const Stage stage(backend, blueprint_, plan.placement, index, persistent, loading);
+    search([&] {
+      StageMemory& memory = plan.stages[index] = {persistent.peak(), loading.peak()};
+      std::vector<SliceTime> unused = plan.times;
+      for (const Capacity& capacity : plan.capacities) {
+        memory.footprints.push_back(
+            Executor::measure(stage, plan.placement, capacity, memory.footprints.empty() ? plan.times : unused));
+        memory.working = std::max(memory.working, memory.footprints.back().total);
+      }
+      memory.peak = memory.persistent + memory.working + (machine_.gpu ? kGpuWorkspaceBytes : 0);
+      return memory.peak <= machine_.memory;
+    });
+  }
+
+  // Recomputes as few of a stage's blocks as will fit, the first ones first: they are held the longest.
+  void choose_recomputation(Plan& plan, int stage) const {
+    const std::vector<int> layers = plan.placement.layers_of(stage);
+    std::vector<int> blocks;
+    for (const int layer : layers) {
+      const int block = model_.layers[layer]->block;
+      if (block >= 0 && (blocks.empty() || blocks.back() != block)) blocks.push_back(block);
+    }
+    measure(plan, stage, [&](const auto& size_it) {
+      const auto fits_with = [&](size_t count) {
+        for (const int layer : layers) {
+          const int block = model_.layers[layer]->block;
+          plan.placement.recomputed[layer] = block >= 0 && count > 0 && block <= blocks[count - 1];
+        }
+        return size_it();
+      };
+      const bool trains = demands_[0].purpose == Purpose::Train;
+      if (trains && options_.recompute == Recompute::Full) return void(fits_with(blocks.size()));
+      if (fits_with(0) || !trains || options_.recompute == Recompute::None || !fits_with(blocks.size())) return;
+      size_t too_few = 0, enough = blocks.size();
+      while (enough - too_few > 1) {
+        const size_t middle = (too_few + enough) / 2;
+        (fits_with(middle) ? enough : too_few) = middle;
+      }
+      fits_with(enough);
+    });
+  }
+
+  void size_stages(Plan& plan, const std::vector<SliceTime>& layers) const {
+    plan.times = slice_times(layers, plan.placement.cuts);
+    for (int stage = 0; stage < plan.placement.shape.stages; ++stage) choose_recomputation(plan, stage);
+    plan.fits = plan.peak_bytes() <= machine_.memory;
+  }
+
+  // Passes layers from the fullest stage towards the emptiest, until all fit or that stops helping.
+  void relieve_fullest_stage(Plan& plan, const std::vector<SliceTime>& layers) const {
+    while (!plan.fits) {
+      int64_t total = 0;
+      for (const StageMemory& stage : plan.stages) total += stage.peak;
+      if (total > machine_.memory / 8 * 9 * std::ssize(plan.stages)) return;
+      const auto [least, most] = std::ranges::minmax_element(plan.stages, {}, &StageMemory::peak);
+      const auto emptiest = least - plan.stages.begin(), fullest = most - plan.stages.begin();
+      Plan moved = plan;
+      std::vector<int>& cuts = moved.placement.cuts;
+      if (cuts[fullest + 1] - cuts[fullest] == 1) return;
+      for (auto cut = std::min(emptiest, fullest) + 1; cut <= std::max(emptiest, fullest); ++cut) {
+        cuts[cut] += fullest < emptiest ? -1 : 1;
+      }
+      size_stages(moved, layers);
+      if (std::max(moved.stages[fullest].peak, moved.stages[emptiest].peak) >= most->peak) return;
+      plan = std::move(moved);
+    }
+  }
+
+  Plan place(int replicas, const PipelineShape& shape, const Capacity& capacity,
+             const std::vector<SliceTime>& layers) const {
+    const Demand& demand = demands_[0];
+    Plan plan{replicas,
+              {shape, options_.cuts, std::vector<bool>(model_.size())},
+              {capacity},
+              std::vector<StageMemory>(shape.stages)};
+    for (size_t other = 1; other < demands_.size(); ++other) {
+      plan.capacities.push_back(capacities(demands_[other], replicas, shape.stages).back());
+    }
+    const int64_t share = ceil_div(std::min(demand.batch_size, demand.examples), replicas);
+    const int64_t needed =
+        std::max(ceil_div(share, capacity.examples),
+                 ceil_div(std::llround(demand.mean_length * static_cast<double>(share)), capacity.tokens));
+    plan.micro_batches = static_cast<int>(std::clamp<int64_t>(needed, 1, kLongestSimulation));
+    std::vector<int>& cuts = plan.placement.cuts;
+    if (cuts.empty()) {
+      cuts = fastest_cuts(layers, shape, plan.micro_batches);
+    } else {
+      cuts.insert(cuts.begin(), 0);
+      cuts.push_back(model_.size());
+    }
+    size_stages(plan, layers);
+    if (shape.stages > 1 && shape.rounds == 1 && options_.cuts.empty()) relieve_fullest_stage(plan, layers);
+    plan.timeline = simulate(training_schedules(shape, plan.micro_batches), plan.times);
+    return plan;
+  }
+
+  // They were planned at their smallest. Each now takes the largest size that fits.
+  void grow_further_executors(Plan& plan) const {
+    for (size_t other = 1; other < demands_.size(); ++other) {
+      for (const Capacity& capacity : capacities(demands_[other], plan.replicas, plan.placement.shape.stages)) {
+        plan.capacities[other] = capacity;
+        for (int stage = 0; stage < plan.placement.shape.stages; ++stage)
+          measure(plan, stage, [](const auto& size_it) { size_it(); });
+        if (plan.peak_bytes() <= machine_.memory) break;
+      }
+    }
+  }
+
+  const Blueprint& blueprint_;
+  const Model& model_;
+  const std::vector<Demand>& demands_;
+  const Machine& machine_;
+  const PlacementOptions& options_;
+};
+
+void check_layout_flags(const PlacementOptions& options, int ranks, int layers) {
+  const int stages = options.pp.value_or(1);
+  if (ranks % stages != 0) {
+    refuse("--pp {} does not divide the {} rank{}; start a multiple of {} ranks, or change --pp", stages, ranks,
+           ranks == 1 ? "" : "s", stages);
+  }
+  if ((options.interleave.value_or(1) > 1 || !options.cuts.empty()) && stages == 1) {
+    refuse("--interleave and --cuts need --pp, of 2 or more");
+  }
+  if (int64_t{stages} * options.interleave.value_or(1) > layers) {
+    refuse("--pp {} asks for more slices than the model's {} layers; lower it", stages, layers);
+  }
+  const std::vector<int>& cuts = options.cuts;
+  if (!cuts.empty() && ((cuts.size() + 1) % stages != 0 || cuts.front() < 1 || cuts.back() >= layers ||
+                        std::ranges::adjacent_find(cuts, std::greater_equal()) != cuts.end())) {
+    refuse("--cuts needs rising layer numbers from 1 to {}, which make a multiple of {} slices", layers - 1, stages);
+  }
+}
+
+}  // namespace
+
+void Demand::add(int64_t tokens, int64_t longest_sequence_in_it) {
+  mean_length += (static_cast<double>(tokens) - mean_length) / static_cast<double>(++examples);
+  longest_sequence = std::max(longest_sequence, longest_sequence_in_it);
+  if (std::ssize(lengths) == batch_size && tokens <= lengths.back()) return;
+  lengths.insert(std::ranges::upper_bound(lengths, tokens, std::greater()), tokens);
+  if (std::ssize(lengths) > batch_size) lengths.pop_back();
+}
+
+int64_t Plan::peak_bytes() const { return std::ranges::max(stages, {}, &StageMemory::peak).peak; }
+
+Plan make_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
+               const PlacementOptions& options) {
+  check_layout_flags(options, machine.ranks, blueprint.model.size());
+  const Planner planner(blueprint, demands, machine, options);
+  Plan plan = planner.plan_for(options.pp.value_or(1));
+  for (int stages = 2; stages <= std::min(machine.ranks, blueprint.model.size()) && !plan.fits && !options.pp;
+       ++stages) {
+    if (machine.ranks % stages == 0) plan = planner.plan_for(stages);
+  }
+  return plan;
+}
+
+}  // namespace floe

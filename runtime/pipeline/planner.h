@@ -1,0 +1,58 @@
+#pragma once
+
+#include "runtime/machine.h"
+#include "runtime/pipeline/executor.h"
+
+namespace floe {
+
+// The work that one executor must be able to take.
+struct Demand {
+  Purpose purpose = Purpose::Train;
+  int64_t batch_size = 1;        // examples in one step, over all replicas
+  std::vector<int64_t> lengths;  // tokens of the longest examples, descending; at least one
+  double mean_length = 1;
+  int64_t longest_sequence = 1;
+  int64_t cached_tokens = 0;  // as in Capacity
+
+  // Notes one more example.
+  void add(int64_t tokens, int64_t longest_sequence_in_it);
+  int64_t examples = 0;
+};
+
+struct StageMemory {
+  int64_t persistent = 0;             // weights, adapters and optimiser state
+  int64_t working = 0;                // shared by loading and every executor
+  int64_t peak = 0;                   // with the back end's own
+  std::vector<Footprint> footprints;  // by executor
+};
+
+struct Plan {
+  int replicas = 1;
+  Placement placement;
+  std::vector<Capacity> capacities;  // by executor
+  std::vector<StageMemory> stages;
+  bool fits = false;
+  // A typical step of the first executor, at an H100's rates.
+  int micro_batches = 1;
+  std::vector<SliceTime> times;
+  Timeline timeline;
+
+  int64_t peak_bytes() const;
+};
+
+// Chooses what the options leave open: the fewest stages that fit, then the micro-batch size, schedule, cuts and
+// recomputation that are predicted to be fastest for demands[0]. Further demands, such as transcribing during training,
+// get their own executors in the same memory. If nothing fits, it returns the plan that needs least.
+Plan make_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
+               const PlacementOptions& options);
+
+// Says what memory is needed and what to change.
+std::string why_it_does_not_fit(const Plan& plan, const Blueprint& blueprint, const Machine& machine,
+                                const PlacementOptions& options);
+
+// What was chosen, in a few lines.
+std::string describe_plan(const Plan& plan, const Model& model);
+// Members for a JSON object: "dp", "pp" and so on.
+std::string layout_as_json(const Plan& plan);
+
+}  // namespace floe

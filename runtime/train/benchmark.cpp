@@ -1,0 +1,101 @@
+#include "runtime/train/benchmark.h"
+
+#include <algorithm>
+
+#include "runtime/train/trainer.h"
+
+namespace floe {
+namespace {
+
+// Long enough on a GPU for the products' algorithms to settle and the clocks to reach what the GPU sustains.
+int warm_up_steps(const Backend& backend) { return backend.dtype() == DType::F32 ? 1 : 4; }
+constexpr int64_t kTimedSteps = 7;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// An op's time runs from the mark before it, so it includes any wait for the host.
+std::vector<ProfileLine> profile_step(Trainer& trainer, Backend& backend, int64_t step) {
+  std::vector<std::pair<ops::Work, size_t>> marked;
+  backend.mark();
+  backend.observer = [&](const ops::Work& work) { marked.emplace_back(work, backend.mark()); };
+  trainer.step(step);
+  backend.observer = {};
+  std::vector<ProfileLine> lines;
+  for (const auto& [work, mark] : marked) {
+    auto line = std::ranges::find(lines, work.kind, &ProfileLine::kind);
+    if (line == lines.end()) line = lines.insert(line, {std::string(work.kind)});
+    ++line->calls;
+    line->seconds += trainer.activity.marks[mark] - trainer.activity.marks[mark - 1];
+    line->floor_seconds += work.seconds();
+    line->flops += work.flops;
+  }
+  std::ranges::sort(lines, std::greater(), &ProfileLine::seconds);
+  return lines;
+}
+
+}  // namespace
+
+Benchmark run_benchmark(const Job& job, const TrainingSetup& setup, const Engine& engine) {
+  Trainer trainer(job, setup, engine);
+  const Group& all = engine.grid.all;
+  const int64_t warm_up = warm_up_steps(engine.backend()),
+                steps = warm_up + job.options.max_steps.value_or(kTimedSteps);
+  std::vector<double> rates, seconds, work;
+  for (int64_t step = 0; step < steps; ++step) {
+    if (step == warm_up) trainer.activity.reset();
+    const StepResult result = trainer.step(step);
+    job.console.progress("step", step + 1, steps, fmt::format("loss {:.4f}", result.scores.loss));
+    if (step < warm_up) continue;
+    seconds.push_back(result.seconds);
+    work.push_back(static_cast<double>(result.work));
+    rates.push_back(work.back() / result.seconds / all.size());
+  }
+  Benchmark benchmark{median(rates), median(seconds), median(work), trainer.activity.busy_shares(all),
+                      std::vector<double>(all.size())};
+  benchmark.peak_bytes[all.rank()] = static_cast<double>(engine.backend().allocated_bytes());
+  all.sum(benchmark.peak_bytes, "collecting memory figures");
+  if (job.options.profile) benchmark.profile = profile_step(trainer, engine.backend(), steps);
+  if (!job.options.trace.empty()) trainer.activity.write_trace(engine.grid, job.options.trace);
+  return benchmark;
+}
+
+Forecast forecast(const Job& job, const Machine& machine, const TrainingSetup& setup, const Plan& plan) {
+  constexpr double kWarmUpSeconds = 0.4, kTimedSeconds = 0.4;
+  const PipelineShape& shape = plan.placement.shape;
+  Forecast result{plan.times};
+  for (int index = 0; index < shape.stages; ++index) {
+    const LoadedStage stage(job, machine, setup.blueprint, setup.adapter, plan, index);
+    const auto rehearse_for = [&](double seconds) {
+      std::vector<std::vector<SliceTime>> samples;
+      for (const double end = wall_seconds() + seconds; samples.size() < 3 || wall_seconds() < end;) {
+        stage.executors[0]->rehearse(samples.emplace_back(shape.slices()));
+      }
+      return samples;
+    };
+    rehearse_for(kWarmUpSeconds);
+    const std::vector<std::vector<SliceTime>> samples = rehearse_for(kTimedSeconds);
+    for (int slice = index; slice < shape.slices(); slice += shape.stages) {
+      for (double SliceTime::*pass : {&SliceTime::forward, &SliceTime::backward}) {
+        std::vector<double> seconds(samples.size());
+        std::ranges::transform(samples, seconds.begin(), [&](const auto& sample) { return sample[slice].*pass; });
+        result.times[slice].*pass = median(seconds);
+      }
+    }
+    job.console.progress("stage", index + 1, shape.stages);
+  }
+  result.timeline = simulate(training_schedules(shape, plan.micro_batches), result.times);
+  for (int slice = 0; slice < shape.slices(); ++slice) {
+    const SliceTime& time = result.times[slice];
+    result.one_at_a_time_seconds +=
+        plan.micro_batches * (time.forward + time.backward + (slice + 1 < shape.stages ? 2 * time.transfer : 0));
+  }
+  const Capacity& capacity = plan.capacities[0];
+  result.work_per_step =
+      static_cast<double>(plan.micro_batches * (setup.base.model.speech() ? capacity.examples : capacity.tokens));
+  return result;
+}
+
+}  // namespace floe

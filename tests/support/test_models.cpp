@@ -1,0 +1,132 @@
+#include "tests/support/test_models.h"
+
+#include <sndfile.h>
+
+#include <nlohmann/json.hpp>
+
+#include "kernels/random.h"
+#include "model/model.h"
+#include "runtime/io/safetensors.h"
+
+namespace floe::test {
+namespace {
+
+// Writes the config, and every projection of its model along with `others`.
+void write_checkpoint(const std::filesystem::path& folder, const nlohmann::json& config,
+                      std::vector<TensorSpec> others) {
+  write_file(folder / "config.json", config.dump());
+  const Model model = build_model({config, "config"});
+  for (const Linear* linear : model.linears()) {
+    for (const Projection& one : linear->projections) {
+      others.push_back({one.module + ".weight", DType::F32, {one.out, one.in}});
+      if (one.has_bias) others.push_back({one.module + ".bias", DType::F32, {one.out}});
+    }
+  }
+  SafetensorsWriter writer(folder / "model.safetensors", others);
+  for (const TensorSpec& spec : others) {
+    int64_t count = 1;
+    for (const int64_t extent : spec.shape) count *= extent;
+    const float centre = spec.shape.size() == 1 && spec.name.ends_with(".weight") ? 1 : 0;
+    const uint64_t key = subkey(0, spec.name);
+    std::vector<float> values(count);
+    for (int64_t i = 0; i < count; ++i) values[i] = centre + 0.1F * random_normal(subkey(key, i));
+    writer.write(spec.name, std::as_bytes(std::span(values)));
+  }
+  writer.commit();
+}
+
+nlohmann::json patched(const char* defaults, const std::string& changes) {
+  nlohmann::json config = nlohmann::json::parse(defaults);
+  config["vocab_size"] = kTinyVocabulary;
+  config.merge_patch(nlohmann::json::parse(changes));
+  return config;
+}
+
+std::vector<int32_t> random_tokens(uint64_t key, int64_t count) {
+  std::vector<int32_t> tokens(count);
+  for (int64_t i = 0; i < count; ++i) tokens[i] = 3 + static_cast<int32_t>(subkey(key, i) % 40);
+  return tokens;
+}
+
+}  // namespace
+
+void write_tiny_llama(const std::filesystem::path& folder, const std::string& changes) {
+  const nlohmann::json config = patched(R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 96,
+    "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "eos_token_id": 2})",
+                                        changes);
+  const int64_t width = config["hidden_size"], vocabulary = config["vocab_size"], head = config["head_dim"];
+  std::vector<TensorSpec> tensors{{"model.embed_tokens.weight", DType::F32, {vocabulary, width}},
+                                  {"model.norm.weight", DType::F32, {width}}};
+  if (!config.value("tie_word_embeddings", false))
+    tensors.push_back({"lm_head.weight", DType::F32, {vocabulary, width}});
+  for (int block = 0; block < config["num_hidden_layers"]; ++block) {
+    const auto add = [&](const char* norm, int64_t size) {
+      tensors.push_back({fmt::format("model.layers.{}.{}.weight", block, norm), DType::F32, {size}});
+    };
+    for (const char* norm : {"input_layernorm", "post_attention_layernorm"}) add(norm, width);
+    if (config["model_type"] != "qwen3") continue;
+    for (const char* norm : {"self_attn.q_norm", "self_attn.k_norm"}) add(norm, head);
+  }
+  write_checkpoint(folder, config, tensors);
+}
+
+void write_tiny_whisper(const std::filesystem::path& folder, const std::string& changes) {
+  const nlohmann::json config = patched(R"({"model_type": "whisper", "d_model": 64, "num_mel_bins": 80,
+    "encoder_layers": 1, "encoder_attention_heads": 1, "encoder_ffn_dim": 96, "max_target_positions": 32,
+    "decoder_layers": 1, "decoder_attention_heads": 1, "decoder_ffn_dim": 96,
+    "decoder_start_token_id": 1, "eos_token_id": 2, "pad_token_id": 2})",
+                                        changes);
+  const int64_t width = config["d_model"];
+  std::vector<TensorSpec> tensors{
+      {"model.encoder.conv1.weight", DType::F32, {width, config["num_mel_bins"], 3}},
+      {"model.encoder.conv1.bias", DType::F32, {width}},
+      {"model.encoder.conv2.weight", DType::F32, {width, width, 3}},
+      {"model.encoder.conv2.bias", DType::F32, {width}},
+      {"model.encoder.embed_positions.weight", DType::F32, {1500, width}},
+      {"model.decoder.embed_positions.weight", DType::F32, {config["max_target_positions"], width}},
+      {"model.decoder.embed_tokens.weight", DType::F32, {config["vocab_size"], width}}};
+  const auto add_norm = [&](const std::string& module) {
+    for (const char* part : {".weight", ".bias"}) tensors.push_back({module + part, DType::F32, {width}});
+  };
+  for (const std::string side : {"encoder", "decoder"}) {
+    add_norm(fmt::format("model.{}.layer_norm", side));
+    for (int block = 0; block < config[side + "_layers"]; ++block) {
+      for (const std::string norm : {"self_attn", "encoder_attn", "final"}) {
+        if (side == "decoder" || norm != "encoder_attn")
+          add_norm(fmt::format("model.{}.layers.{}.{}_layer_norm", side, block, norm));
+      }
+    }
+  }
+  write_checkpoint(folder, config, tensors);
+}
+
+std::string token_rows(int count, int longest, uint64_t seed) {
+  std::string lines;
+  for (int row = 0; row < count; ++row) {
+    const uint64_t key = subkey(seed, row);
+    const std::vector<int32_t> ids = random_tokens(key, 4 + static_cast<int64_t>(key % (longest - 3)));
+    std::vector<int32_t> labels = ids;
+    std::fill_n(labels.begin(), labels.size() / 3, -100);
+    lines += nlohmann::json{{"input_ids", ids}, {"labels", labels}}.dump() + "\n";
+  }
+  return lines;
+}
+
+std::filesystem::path write_clip_rows(const std::filesystem::path& folder, int count) {
+  std::filesystem::create_directories(folder);
+  std::string lines;
+  for (int row = 0; row < count; ++row) {
+    const std::string name = fmt::format("clip{}.wav", row);
+    std::vector<float> tone(4000 + 1000 * (row % 5));
+    for (size_t i = 0; i < tone.size(); ++i) tone[i] = 0.3F * std::sin(0.05F * static_cast<float>((row + 1) * i));
+    SF_INFO format{0, 16000, 1, SF_FORMAT_WAV | SF_FORMAT_PCM_16};
+    SNDFILE* file = sf_open((folder / name).c_str(), SFM_WRITE, &format);
+    sf_write_float(file, tone.data(), std::ssize(tone));
+    sf_close(file);
+    lines += nlohmann::json{{"audio", name}, {"labels", random_tokens(row, 3 + row % 7)}}.dump() + "\n";
+  }
+  write_file(folder / "data.jsonl", lines);
+  return folder / "data.jsonl";
+}
+
+}  // namespace floe::test

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tools/commands.h"
+
+namespace floe {
+
+struct ParsedFlags {
+  Options options;
+  std::string help;      // if that was asked for
+  std::string settings;  // a line for each flag that must be the same on every rank
+};
+
+ParsedFlags parse_flags(const Command& command, std::vector<std::string> arguments);
+
+}  // namespace floe
