@@ -220,6 +220,14 @@ void training_flags(Flags& flags, Options& o) {
   flags.text("--trace", "FILE", o.trace, "Write every rank's passes and waits for Perfetto or chrome://tracing");
 }
 
+void checkpoint_flags(Flags& flags, Options& o) {
+  flags.heading("Checkpoints");
+  flags.whole("--save-steps", o.save_steps, 0, kMostSteps,
+              "Steps between checkpoints (0: every 10 minutes). The last step and a signal also save one");
+  flags.whole("--keep-checkpoints", o.keep_checkpoints, 1, kMostSteps, "How many of the newest to keep (2)");
+  flags.toggle("--resume", o.resume, "Go on from the newest whole checkpoint in --output, or start if there is none");
+}
+
 void generation_flags(Flags& flags, Options& o) {
   flags.heading("Generation");
   flags.text("--prompt", "TEXT", o.prompt, "One prompt, instead of --data");
@@ -239,6 +247,7 @@ void declare(Flags& flags, Options& o, int groups) {
   if ((groups & kRowFlags) != 0) row_flags(flags, o);
   if ((groups & kPlacementFlags) != 0) placement_flags(flags, o, groups);
   if ((groups & kTrainingFlags) != 0) training_flags(flags, o);
+  if ((groups & kRunFlags) != 0) checkpoint_flags(flags, o);
   if ((groups & kGenerationFlags) != 0) generation_flags(flags, o);
   flags.heading("Result");
   if ((groups & kEvalFlags) != 0) {
