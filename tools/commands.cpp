@@ -22,6 +22,15 @@ std::span<const Command> all_commands() {
       Command{"eval", "Score a model by loss, word error rate or MMLU",
               "  floe eval --model openai/whisper-small --init-adapter out --data test.tsv --language mr --metric wer",
               kRunsModel | kEvalFlags, eval_command},
+      Command{"convert", "Write a model in bitsandbytes' layout, or back from it",
+              "  floe convert --model openai/whisper-large-v2 --quant int8 --dtype fp16 --output whisper-int8\n"
+              "  floe convert --model whisper-int8 --quant none --output whisper-fp16",
+              kModelFlags | kExportFlags, convert_command},
+      Command{"merge", "Write a plain model with an adapter added to its weights",
+              "  floe merge --model meta-llama/Llama-2-7b-hf --init-adapter out --output merged\n"
+              "  floe merge --model meta-llama/Llama-2-7b-hf --init-adapter out --quant nf4 --output merged\n"
+              "      (over the weights as NF4 training saw them; without --quant, over the original ones)",
+              kModelFlags | kExportFlags, merge_command},
       Command{"plan", "Show the layout and memory of a training job, with no GPU or weights",
               "  floe plan --shape llama-2-70b --num-gpus 2 --gpu-memory 23GiB",
               kRunsModel | kTrainingFlags | kSizingFlags, plan_command},

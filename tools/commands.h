@@ -30,6 +30,8 @@ std::span<const Command> all_commands();
 void train_command(const Job& job);
 void generate_command(const Job& job);
 void eval_command(const Job& job);
+void convert_command(const Job& job);
+void merge_command(const Job& job);
 void plan_command(const Job& job);
 void bench_command(const Job& job);
 void tokenize_command(const Job& job);

@@ -250,6 +250,11 @@ void declare(Flags& flags, Options& o, int groups) {
   if ((groups & kRunFlags) != 0) checkpoint_flags(flags, o);
   if ((groups & kGenerationFlags) != 0) generation_flags(flags, o);
   flags.heading("Result");
+  if ((groups & kExportFlags) != 0) {
+    flags.text("--output", "DIR", o.output, "A new folder for the model");
+    flags.choice<DType>("--dtype", o.dtype, {{"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}},
+                        "The unquantised tensors' type (the checkpoint's own; merge halves fp32)");
+  }
   if ((groups & kEvalFlags) != 0) {
     flags.choice<Metric>("--metric", o.metric, {{"loss", Metric::Loss}, {"wer", Metric::Wer}, {"mmlu", Metric::Mmlu}},
                          "What to score (loss)");

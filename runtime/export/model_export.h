@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/job.h"
+
+// Each writes `--model` as a new Hugging Face folder, `--output`, which appears whole or not at all. The leading rank
+// does all the work, on the CPU, one tensor at a time.
+namespace floe {
+
+// With its projections in the format of `--quant`.
+void convert_model(const Job& job);
+// Unquantised, with `--init-adapter` added to its weights as they are, or as `--quant` rounds them.
+void merge_model(const Job& job);
+
+}  // namespace floe
