@@ -2,6 +2,8 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(floe_tests ${test_sources})
 target_link_libraries(floe_tests PRIVATE floe_tools doctest::doctest)
 target_compile_options(floe_tests PRIVATE -O0)
+floe_unity(floe_tests "tests/([a-z]+/)*")
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # holds doctest's own code
 file(RELATIVE_PATH program ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/floe)
 set_source_files_properties(support/test_program.cpp PROPERTIES COMPILE_DEFINITIONS FLOE_PROGRAM="${program}")
 add_dependencies(floe_tests floe)

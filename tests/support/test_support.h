@@ -36,8 +36,8 @@ std::string refusal(const std::function<void()>& action);
 
 }  // namespace floe::test
 
-#define CHECK_CONTAINS(text, part)                                \
-  do {                                                            \
-    const std::string whole(text);                                \
+#define CHECK_CONTAINS(text, part)                               \
+  do {                                                           \
+    const std::string whole(text);                               \
     CHECK_MESSAGE(whole.find(part) != std::string::npos, whole); \
   } while (false)
