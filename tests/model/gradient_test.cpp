@@ -1,0 +1,125 @@
+#include <cmath>
+#include <numeric>
+
+#include "tests/model/whole_model.h"
+#include "tests/support/test_program.h"
+
+namespace floe::test {
+namespace {
+
+constexpr std::array kAdapterParts{&AdapterWeights::a, &AdapterWeights::b, &AdapterWeights::e};
+const AdapterConfig kDroppingLora{.rank = 4, .alpha = 8, .dropout = 0.25};
+const AdapterConfig kDroppingAdaLora{.kind = AdapterConfig::Kind::AdaLora, .rank = 5, .alpha = 8, .dropout = 0.25};
+
+// |M M' - I|, where M(i, k) is values[i * row_step + k * column_step].
+double distance_from_orthogonal(const std::vector<float>& values, int64_t rank, int64_t row_step, int64_t column_step) {
+  double squares = 0;
+  for (int64_t i = 0; i < rank; ++i) {
+    for (int64_t j = 0; j < rank; ++j) {
+      double product = i == j ? -1 : 0;
+      for (int64_t k = 0; k < std::ssize(values) / rank; ++k) {
+        product += double{values[i * row_step + k * column_step]} * values[j * row_step + k * column_step];
+      }
+      squares += product * product;
+    }
+  }
+  return std::sqrt(squares);
+}
+
+double penalty_of(const AdapterWeights& weights) {
+  const int64_t rank = std::ssize(weights.a) / weights.in;
+  return distance_from_orthogonal(weights.a, rank, weights.in, 1) + distance_from_orthogonal(weights.b, rank, 1, rank);
+}
+
+// Moves each tensor both ways along a random direction. The change that its gradient predicts is of the order of
+// |gradient| * kStep, so that is the scale of the tolerance.
+void check_gradients(const TempFolder& folder, const WholeModel::Choices& choices, const std::vector<int>& rows,
+                     float penalty_weight = 0) {
+  constexpr float kStep = 4e-3F;
+  constexpr double kLossRounding = 4e-6;
+  WholeModel model(folder.path(), choices);
+  for (const auto& [name, gradients] : model.gradient(rows, penalty_weight)) {
+    AdapterWeights& weights = model.state.at(name);
+    for (const auto part : kAdapterParts) {
+      const std::vector<float> start = weights.*part, &gradient = gradients.*part;
+      if (start.empty()) continue;
+      const std::vector<float> direction = normal_values(start.size(), subkey(start.size(), name), kStep);
+      const auto objective = [&](float along) {
+        for (size_t i = 0; i < start.size(); ++i) (weights.*part)[i] = start[i] + along * direction[i];
+        const std::vector<double> losses = model.losses(rows);
+        return std::accumulate(losses.begin(), losses.end(), penalty_weight * penalty_of(weights));
+      };
+      const double measured = (objective(1) - objective(-1)) / 2;
+      weights.*part = start;
+      const double predicted = std::inner_product(gradient.begin(), gradient.end(), direction.begin(), 0.);
+      const double size = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.));
+      const std::string module = name;
+      INFO(module, ", ", start.size(), " values: measured ", measured, ", predicted ", predicted, ", norm ", size);
+      CHECK(size > 0);
+      CHECK(std::abs(measured - predicted) < 0.01 * size * kStep + kLossRounding);
+    }
+  }
+}
+
+std::vector<double> flattened(const AdapterState& state) {
+  std::vector<double> values;
+  for (const auto& entry : state) {
+    for (const auto part : kAdapterParts) {
+      values.insert(values.end(), (entry.second.*part).begin(), (entry.second.*part).end());
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+TEST_CASE("gradients: Llama's equal finite differences") {
+  const TempFolder folder;
+  write_tiny_llama(folder.path());
+  SUBCASE("plain") { check_gradients(folder, {}, {7, 12}); }
+  SUBCASE("dropout and recomputation") { check_gradients(folder, {kDroppingLora, Quant::Int8, true}, {7, 12}); }
+  SUBCASE("AdaLoRA and its penalty") { check_gradients(folder, {kDroppingAdaLora, Quant::None}, {7, 12}, 2); }
+}
+
+TEST_CASE("gradients: Qwen's equal finite differences") {
+  const TempFolder folder;
+  SUBCASE("biases") { write_tiny_llama(folder.path(), R"({"model_type": "qwen2"})"); }
+  SUBCASE("norms on q and k") {
+    write_tiny_llama(folder.path(), R"({"model_type": "qwen3", "tie_word_embeddings": true})");
+  }
+  check_gradients(folder, {kDroppingLora, Quant::Fp4, true}, {7, 12});
+}
+
+TEST_CASE("gradients: Whisper's equal finite differences") {
+  const TempFolder folder;
+  write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 8, "decoder_layers": 2})");
+  SUBCASE("plain") { check_gradients(folder, {.quant = Quant::Int8}, {9}); }
+  SUBCASE("AdaLoRA, dropout and recomputation") {
+    check_gradients(folder, {kDroppingAdaLora, Quant::Int8, true}, {9}, 0.01F);
+  }
+}
+
+TEST_CASE("gradients: the FP8 path differs from fp32 by its rounding alone") {
+  const TempFolder folder;
+  write_tiny_llama(folder.path());
+  for (const AdapterConfig& adapter : {WholeModel::Choices{}.adapter, kDroppingLora}) {
+    WholeModel exact(folder.path(), {adapter}), rounded(folder.path(), {adapter, Quant::Nf4, true, true});
+    CHECK(relative_distance(rounded.losses({7, 12}), exact.losses({7, 12})) < 0.03);
+    const double distance = relative_distance(flattened(rounded.gradient({7, 12})), flattened(exact.gradient({7, 12})));
+    CHECK(distance < 0.3);
+    CHECK(distance > 1e-3);
+  }
+}
+
+TEST_CASE("a row's loss does not depend on its batch mates, with dropout too") {
+  const TempFolder folder;
+  SUBCASE("Llama") { write_tiny_llama(folder.path()); }
+  SUBCASE("Whisper") { write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 128})"); }
+  WholeModel model(folder.path(), {kDroppingLora});
+  std::vector<double> apart = model.losses({12});
+  for (const double loss : model.losses({7})) apart.push_back(loss);
+  CHECK(relative_distance(model.losses({12, 7}), apart) < 1e-6);
+  CHECK(relative_distance(WholeModel(folder.path(), {}).losses({12, 7}), apart) > 1e-4);
+}
+
+}  // namespace floe::test
