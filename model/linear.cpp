@@ -9,12 +9,6 @@
 namespace floe {
 namespace {
 
-void project(const Pass& pass, ops::Project op) {
-  const Arena::Scope scope(pass.scratch);
-  op.workspace = pass.scratch.take(DType::F32, 1, op.tiling().workspace);
-  pass.run(op);
-}
-
 Tensor zero_scalar(Backend& backend, Arena& arena) {
   const Tensor scalar = arena.take(DType::F32, 1, 1);
   backend.run(ops::Zero{scalar});
@@ -22,6 +16,13 @@ Tensor zero_scalar(Backend& backend, Arena& arena) {
 }
 
 }  // namespace
+
+void project(const Pass& pass, ops::Project op) {
+  if (op.adapters.empty()) return;
+  const Arena::Scope scope(pass.scratch);
+  op.workspace = pass.scratch.take(DType::F32, 1, op.tiling().workspace);
+  pass.run(op);
+}
 
 int64_t Linear::out() const {
   int64_t total = 0;
@@ -54,30 +55,26 @@ void Linear::load(WeightLoader& loader) {
 }
 
 // The A matrices lie one after another, so unless each has its own dropout mask they act as one.
-Linear::Parts Linear::a_parts(const Pass& pass, bool separate) const {
-  Parts parts;
+ops::LowRanks Linear::a_parts(const Pass& pass, bool separate) const {
+  ops::LowRanks parts;
   const int64_t rank = separate ? adapter.rank : slots();
   for (const Projection& projection : projections) {
-    if (!projection.adapted || (!separate && parts.count > 0)) continue;
-    parts.items.at(parts.count) = {pass.adapters.block(projection.a, rank, in()),
-                                   pass.gradients ? pass.gradients.block(projection.a, rank, in()) : Tensor{}, 0,
-                                   static_cast<int64_t>(parts.count) * rank,
-                                   separate ? static_cast<uint32_t>(subkey(0, projection.module)) : 0};
-    ++parts.count;
+    if (!projection.adapted || (!separate && !parts.empty())) continue;
+    parts.add({pass.adapters.block(projection.a, rank, in()),
+               pass.gradients ? pass.gradients.block(projection.a, rank, in()) : Tensor{}, 0, parts.size() * rank,
+               separate ? static_cast<uint32_t>(subkey(0, projection.module)) : 0});
   }
   return parts;
 }
 
-Linear::Parts Linear::b_parts(const Pass& pass) const {
-  Parts parts;
+ops::LowRanks Linear::b_parts(const Pass& pass) const {
+  ops::LowRanks parts;
   int64_t column = 0;
   for (const Projection& projection : projections) {
     if (projection.adapted) {
-      parts.items.at(parts.count) = {
-          pass.adapters.block(projection.b, adapter.rank, projection.out),
-          pass.gradients ? pass.gradients.block(projection.b, adapter.rank, projection.out) : Tensor{}, column,
-          static_cast<int64_t>(parts.count) * adapter.rank};
-      ++parts.count;
+      parts.add({pass.adapters.block(projection.b, adapter.rank, projection.out),
+                 pass.gradients ? pass.gradients.block(projection.b, adapter.rank, projection.out) : Tensor{}, column,
+                 parts.size() * adapter.rank});
     }
     column += projection.out;
   }
@@ -93,13 +90,48 @@ float Linear::scale(const Rows& rows) const {
   return adapter.scale / (1 - static_cast<float>(dropout(rows).threshold) / 65536);
 }
 
-Linear::Input Linear::prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep) const {
-  Input input{x, pass.take(keep, x.rows, slots())};
-  if (slots() == 0) return input;
-  if (fp8) input.largest = zero_scalar(pass.backend, pass.scratch);
-  const Parts a = a_parts(pass, static_cast<bool>(rows.dropout_keys));
-  project(pass, {x, a.all(), dropout(rows), scale(rows), x.columns(in(), slots()), input.low_rank, {}, input.largest});
-  return input;
+Linear::Operand Linear::input(const Pass& pass, const Tensor& x, Arena& keep) const {
+  return {x, pass.take(keep, x.rows, slots()), fp8 && slots() > 0 ? zero_scalar(pass.backend, pass.scratch) : Tensor{}};
+}
+
+Linear::Operand Linear::output_gradient(const Pass& pass, const Tensor& dy, const Tensor& low_rank) const {
+  const bool all_read = std::ranges::all_of(projections, &Projection::adapted);
+  return {dy, low_rank, fp8 && all_read ? zero_scalar(pass.backend, pass.scratch) : Tensor{}};
+}
+
+ops::Project Linear::forward_projection(const Pass& pass, const Rows& rows, const Operand& x) const {
+  return {x.wide,
+          a_parts(pass, static_cast<bool>(rows.dropout_keys)),
+          dropout(rows),
+          scale(rows),
+          x.wide.columns(in(), slots()),
+          x.low_rank,
+          {},
+          x.largest};
+}
+
+ops::Project Linear::b_projection(const Pass& pass, const Rows& rows, const Operand& dy) const {
+  return {dy.wide, b_parts(pass), {}, scale(rows), dy.wide.columns(out(), slots()), {}, dy.low_rank, dy.largest};
+}
+
+ops::Project Linear::a_projection(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& dy) const {
+  return {.x = x,
+          .adapters = a_parts(pass, static_cast<bool>(rows.dropout_keys)),
+          .dropout = dropout(rows),
+          .coefficients = dy.columns(out(), slots())};
+}
+
+Linear::Operand Linear::prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep) const {
+  const Operand operand = input(pass, x, keep);
+  project(pass, forward_projection(pass, rows, operand));
+  return operand;
+}
+
+void Linear::backward(const Pass& pass, const Rows& rows, const Tensor& low_rank, const Tensor& dy, const Tensor& dx,
+                      bool add) const {
+  const Operand operand = output_gradient(pass, dy, low_rank);
+  project(pass, b_projection(pass, rows, operand));
+  if (dx) propagate(pass, rows, operand, dx, add);
 }
 
 // `largest` is x's, if that is known already.
@@ -117,51 +149,38 @@ void Linear::multiply_fp8(const Pass& pass, const Tensor& x, Tensor largest, ops
   pass.run(product);
 }
 
-void Linear::multiply(const Pass& pass, const Input& input, const Tensor& y, const Tensor& addend) const {
+void Linear::multiply(const Pass& pass, const Operand& x, const Tensor& y, const Tensor& addend) const {
   if (y.rows == 0) return;
   const Arena::Scope scope(pass.scratch);
-  const Parts b = b_parts(pass);
+  const ops::LowRanks b = b_parts(pass);
   const bool few_rows =
       pass.batch.cache_rows && y.rows <= ops::QuantMatmul::kMaxRows && in() % ops::QuantMatmul::kDepthStep == 0;
   if (!few_rows && !fp8) {
     const Tensor w = pass.take(pass.scratch, out(), in(), slots()).columns(0, in() + slots());
-    pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Forward, b.all()});
-    pass.run(ops::Matmul{input.x.columns(0, w.cols), w, y, false, bias_, addend});
+    pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Forward, b});
+    pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias_, addend});
     return;
   }
-  if (b.count > 0) pass.run(ops::Expand{input.low_rank, b.all(), {}, addend, y});
-  const Tensor& so_far = b.count > 0 ? y : addend;
+  if (!b.empty()) pass.run(ops::Expand{x.low_rank, b, {}, addend, y});
+  const Tensor& so_far = b.empty() ? addend : y;
   if (few_rows) {
-    pass.run(ops::QuantMatmul{input.x, weights_, y, bias_, so_far});
+    pass.run(ops::QuantMatmul{x.wide, weights_, y, bias_, so_far});
   } else {
-    multiply_fp8(pass, input.x, input.largest, {.out = y, .bias = bias_, .addend = so_far});
+    multiply_fp8(pass, x.wide, x.largest, {.out = y, .bias = bias_, .addend = so_far});
   }
 }
 
-void Linear::backward(const Pass& pass, const Rows& rows, const Tensor& low_rank, const Tensor& dy, const Tensor& dx,
-                      bool add) const {
+void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx, bool add) const {
   const Arena::Scope scope(pass.scratch);
-  const Parts b = b_parts(pass);
-  const Tensor d_low_rank = dy.columns(out(), slots());
-  const Tensor largest = fp8 && b.count == projections.size() ? zero_scalar(pass.backend, pass.scratch) : Tensor{};
-  if (b.count > 0) project(pass, {dy, b.all(), {}, scale(rows), d_low_rank, {}, low_rank, largest});
-  if (!dx) return;
-
   const ops::Dropout mask = dropout(rows);
-  const Parts a = a_parts(pass, static_cast<bool>(mask.token_keys));
-  const bool apart = a.count > 0 && (fp8 || mask.token_keys);  // a mask cannot ride in the frozen product
-  if (apart) pass.run(ops::Expand{d_low_rank, a.all(), mask, add ? dx : Tensor{}, dx});
+  const ops::LowRanks a = a_parts(pass, static_cast<bool>(mask.token_keys));
+  const bool apart = !a.empty() && (fp8 || mask.token_keys);  // a mask cannot ride in the frozen product
+  if (apart) pass.run(ops::Expand{dy.wide.columns(out(), slots()), a, mask, add ? dx : Tensor{}, dx});
   const Tensor addend = apart || add ? dx : Tensor{};
-  if (fp8) return multiply_fp8(pass, dy, largest, {.out = dx, .backward = true, .addend = addend});
+  if (fp8) return multiply_fp8(pass, dy.wide, dy.largest, {.out = dx, .backward = true, .addend = addend});
   const Tensor w = pass.take(pass.scratch, out() + slots(), in()).row_range(0, out() + (apart ? 0 : slots()));
-  pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Backward, a.all().first(apart ? 0 : a.count)});
-  pass.run(ops::Matmul{dy.columns(0, w.rows), w, dx, true, {}, addend});
-}
-
-void Linear::backward_from_input(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& dy) const {
-  if (slots() == 0) return;
-  const Parts a = a_parts(pass, static_cast<bool>(rows.dropout_keys));
-  project(pass, {.x = x, .adapters = a.all(), .dropout = dropout(rows), .coefficients = dy.columns(out(), slots())});
+  pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Backward, apart ? ops::LowRanks() : a});
+  pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, dx, true, {}, addend});
 }
 
 }  // namespace floe

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "model/layer.h"
 
 namespace floe {
@@ -36,32 +34,36 @@ class Linear {
   // The spare columns that x and dy need.
   int64_t slots() const;
 
-  struct Input {
-    Tensor x;
-    Tensor low_rank;  // [rows, slots]: what backward reads
-    Tensor largest;   // FP8 only
+  // x, or dy.
+  struct Operand {
+    Tensor wide;
+    Tensor low_rank;  // [rows, slots]: scale * dropout(x) A', which is all that backward needs beside x and dy
+    Tensor largest;   // of `wide`, where a projection finds it for FP8
   };
-  Input prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep) const;
-  void multiply(const Pass& pass, const Input& input, const Tensor& y, const Tensor& addend = {}) const;
+  Operand input(const Pass& pass, const Tensor& x, Arena& keep) const;
+  Operand output_gradient(const Pass& pass, const Tensor& dy, const Tensor& low_rank) const;
 
-  // Adds to B's gradient, and gives dx (+)= the input's gradient unless dx is absent.
+  // Forward is forward_projection, then multiply. Backward is b_projection, then propagate and a_projection in either
+  // order, so x can be rebuilt in between rather than kept. The projections are ops, so that a layer can fuse them.
+  ops::Project forward_projection(const Pass& pass, const Rows& rows, const Operand& x) const;
+  void multiply(const Pass& pass, const Operand& x, const Tensor& y, const Tensor& addend = {}) const;
+  ops::Project b_projection(const Pass& pass, const Rows& rows, const Operand& dy) const;
+  void propagate(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx, bool add = false) const;
+  ops::Project a_projection(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& dy) const;
+
+  // input and forward_projection.
+  Operand prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep) const;
+  // output_gradient, b_projection, and unless dx is absent, propagate.
   void backward(const Pass& pass, const Rows& rows, const Tensor& low_rank, const Tensor& dy, const Tensor& dx,
                 bool add = false) const;
-  // Adds to A's gradient. It follows backward(), so that x can be rebuilt in between rather than kept.
-  void backward_from_input(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& dy) const;
 
   std::vector<Projection> projections;
   AdapterShape adapter;
   bool fp8 = false;
 
  private:
-  struct Parts {
-    std::array<ops::LowRank, ops::kMaxStacked> items;
-    size_t count = 0;
-    std::span<const ops::LowRank> all() const { return {items.data(), count}; }
-  };
-  Parts a_parts(const Pass& pass, bool separate) const;
-  Parts b_parts(const Pass& pass) const;
+  ops::LowRanks a_parts(const Pass& pass, bool separate) const;
+  ops::LowRanks b_parts(const Pass& pass) const;
   ops::Dropout dropout(const Rows& rows) const;
   float scale(const Rows& rows) const;
   void multiply_fp8(const Pass& pass, const Tensor& x, Tensor largest, ops::Matmul product) const;
@@ -69,5 +71,8 @@ class Linear {
   std::vector<QuantMatrix> weights_;
   Tensor bias_, largest_weight_;
 };
+
+// Runs a projection with a workspace from the scratch. One without adapters does nothing.
+void project(const Pass& pass, ops::Project op);
 
 }  // namespace floe

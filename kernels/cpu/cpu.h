@@ -36,6 +36,8 @@ void run(const ops::CastFp8& op);
 void run(const ops::Matmul& op);
 void run(const ops::QuantMatmul& op);
 void run(const ops::Project& op);
+void run(const ops::AdaptedSwiGlu& op);
+void run(const ops::AdaptedSwiGluBackward& op);
 void run(const ops::Expand& op);
 void run(const ops::Attention& op);
 void run(const ops::AttentionBackward& op);

@@ -130,6 +130,17 @@ void run(const ops::Project& op) {
   }
 }
 
+void run(const ops::AdaptedSwiGlu& op) {
+  run(op.activate);
+  run(op.down);
+}
+
+void run(const ops::AdaptedSwiGluBackward& op) {
+  run(op.activate);
+  run(op.down);
+  run(op.up);
+}
+
 void run(const ops::Expand& op) {
   if (prefill(op.out, {}, op.addend) == 0) run(ops::Zero{op.out});
   const bool masked = static_cast<bool>(op.dropout.token_keys);

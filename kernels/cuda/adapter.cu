@@ -47,31 +47,6 @@ __device__ __forceinline__ Matrix<T> columns_of(Matrix<T> matrix, int first, int
   return matrix;
 }
 
-// Partial sums of ops::Project: projected [adapter, column block, row, rank], gradients [adapter, row block, rank,
-// column].
-struct Partials {
-  Partials(const ops::Project& op, const ops::Project::Tiling& tiling)
-      : projected(op.workspace.row<float>()),
-        gradients(projected + tiling.projected_floats),
-        row_tiles(tiling.row_tiles),
-        column_tiles(tiling.column_tiles),
-        row_blocks(tiling.row_blocks),
-        column_blocks(tiling.column_blocks),
-        rows(op.x.rows),
-        rank(op.adapters[0].basis.rows),
-        widest(tiling.widest) {}
-
-  __device__ float* projected_at(int adapter, int block, int row, int slot) const {
-    return projected + (static_cast<int64_t>(adapter * column_blocks + block) * rows + row) * rank + slot;
-  }
-  __device__ float* gradient_at(int adapter, int block, int slot, int column) const {
-    return gradients + (static_cast<int64_t>(adapter * row_blocks + block) * rank + slot) * widest + column;
-  }
-
-  float *projected, *gradients;
-  int row_tiles, column_tiles, row_blocks, column_blocks, rows, rank, widest;
-};
-
 // kRowTiles is how many tiles of `projected` a block holds in registers, 0 for none. In a tile, a warp takes 16 rows
 // for the projection and 16 columns for the gradient. The next tile is fetched while this one is multiplied.
 template <class T, int kRank, int kRowTiles, bool kGradient>
@@ -207,7 +182,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T, int kRank>
-void project(const ops::Project& op) {
+void project(const ops::Project& op, DType dtype) {
   const ops::Project::Tiling tiling = op.tiling();
   const Adapters<T> adapters(op.adapters, op.dropout);
   const Partials partials(op, tiling);
@@ -219,9 +194,7 @@ void project(const ops::Project& op) {
   launch(kernel, dim3(tiling.column_blocks, tiling.row_blocks, adapters.count * ceil_div(adapters.rank, kRankStep)),
          kThreads, kWideBytes + (accumulates ? kNarrowBytes : 0) + (projects ? kRank * kTile * 2 : 0), adapters, op.x,
          op.coefficients, partials, op.largest.row<float>());
-  const int64_t sums = adapters.rank * std::max(projects ? op.x.rows : 0, accumulates ? tiling.widest : 0);
-  launch(finish_project_kernel<T>, dim3(ceil_div(sums, 4 * kThreads), adapters.count, projects + accumulates), kThreads,
-         0, adapters, partials, op.scale, op.projected, op.kept);
+  finish_projection(op, tiling, dtype);
 }
 
 // One block per tile of the output; a warp takes 16 rows.
@@ -292,10 +265,19 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 }  // namespace
 
+void finish_projection(const ops::Project& op, const ops::Project::Tiling& tiling, DType dtype) {
+  const bool projects = static_cast<bool>(op.projected), accumulates = static_cast<bool>(op.coefficients);
+  const int64_t sums = op.adapters.rank() * std::max(projects ? op.x.rows : 0, accumulates ? tiling.widest : 0);
+  with_type(dtype, [&]<class T>(T) {
+    launch(finish_project_kernel<T>, dim3(ceil_div(sums, 4 * kThreads), op.adapters.size(), projects + accumulates),
+           kThreads, 0, op.adapters, Partials(op, tiling), op.scale, op.projected, op.kept);
+  });
+}
+
 void run(const ops::Project& op, DType dtype) {
   with_type(dtype, [&]<class T>(T) {
-    const int64_t rank = op.adapters[0].basis.rows;
-    rank <= 16 ? project<T, 16>(op) : rank <= 32 ? project<T, 32>(op) : project<T, 64>(op);
+    const int64_t rank = op.adapters.rank();
+    rank <= 16 ? project<T, 16>(op, dtype) : rank <= 32 ? project<T, 32>(op, dtype) : project<T, 64>(op, dtype);
   });
 }
 

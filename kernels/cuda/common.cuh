@@ -138,9 +138,8 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_
   }
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  static const bool no_pdl = getenv("NO_PDL");  // TUNE
   const cudaLaunchConfig_t config{blocks,   dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream(), &overlap,      kernel_architecture() >= 90 && !no_pdl ? 1U : 0U};
+                                  stream(), &overlap,      kernel_architecture() >= 90 ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, Parameters(arguments)...));
 }
 
@@ -156,19 +155,36 @@ void with_float_type(DType dtype, const Body& body) {
   dtype == DType::F32 ? body(float{}) : with_type(dtype, body);
 }
 
+// Numbers a matrix's eights row by row, and finds one by a multiplication, since a division costs as much as decoding
+// it.
+struct Eights {
+  Eights() = default;
+  Eights(int64_t rows, int64_t cols) : count(rows * cols / 8), per_row(cols / 8), inverse(UINT32_MAX / per_row) {
+    FLOE_CHECK(cols % 8 == 0 && rows * cols / 8 < int64_t{1} << 31);
+  }
+  struct Place {
+    int row, column;
+  };
+  __device__ __forceinline__ Place place(uint32_t index) const {
+    const uint32_t row = __umulhi(index, inverse), rest = index - row * per_row;  // the row is at most one too low
+    return {static_cast<int>(row + (rest >= per_row)), static_cast<int>(8 * (rest >= per_row ? rest - per_row : rest))};
+  }
+
+  uint32_t count = 0, per_row = 0, inverse = 0;
+};
+
 template <class Body>
-__global__ void __launch_bounds__(256) for_each_eight_kernel(uint32_t count, uint32_t per_row, Body body) {
+__global__ void __launch_bounds__(256) for_each_eight_kernel(Eights eights, Body body) {
   follow_previous_kernel();
   const uint32_t index = blockIdx.x * 256 + threadIdx.x;
-  if (index < count) body(static_cast<int>(index / per_row), static_cast<int>(index % per_row * 8));
+  if (index < eights.count) body(eights.place(index).row, eights.place(index).column);
 }
 
 // Calls body(row, column) on the GPU for every eighth column of a matrix of this shape.
 template <class Body>
 void for_each_eight(const Tensor& shape, const Body& body) {
-  const int64_t count = shape.size() / 8;
-  FLOE_CHECK(shape.cols % 8 == 0 && count < int64_t{1} << 31);
-  launch(for_each_eight_kernel<Body>, ceil_div(count, 256), 256, 0, count, shape.cols / 8, body);
+  const Eights eights(shape.rows, shape.cols);
+  launch(for_each_eight_kernel<Body>, ceil_div(eights.count, 256), 256, 0, eights, body);
 }
 
 }  // namespace floe::cuda

@@ -34,6 +34,8 @@ void run(const ops::Largest& op, DType dtype);
 void run(const ops::CastFp8& op, DType dtype);
 void run(const ops::QuantMatmul& op, DType dtype);
 void run(const ops::Project& op, DType dtype);
+void run(const ops::AdaptedSwiGlu& op, DType dtype);
+void run(const ops::AdaptedSwiGluBackward& op, DType dtype);
 void run(const ops::Expand& op, DType dtype);
 void run(const ops::Attention& op, DType dtype);
 void run(const ops::AttentionBackward& op, DType dtype);

@@ -20,24 +20,28 @@ __device__ __forceinline__ void store_fp8(uint8_t* at, const Eight& v, __nv_fp8_
   *reinterpret_cast<uint2*>(at) = {pack_fp8(v[0], v[1], v[2], v[3], type), pack_fp8(v[4], v[5], v[6], v[7], type)};
 }
 
+// A thread's i-th eight in a block's share. Threads beyond the end repeat the last one.
+__device__ __forceinline__ Eights::Place own_eight(const Eights& eights, uint32_t share, int i) {
+  return eights.place(min(share * (kValuesPerBlock / 8) + i * 256 + threadIdx.x, eights.count - 1));
+}
+
 // Calls write(row in the stack, column, weights * factor) for this block's share of a matrix.
 template <class T, class Write>
 __device__ __forceinline__ void decode_share(const Frozen& matrix, float factor, const Write& write) {
   __shared__ QuantTables tables;
-  const uint32_t per_row = matrix.cols / 8, count = matrix.rows * per_row, first = blockIdx.x * kValuesPerBlock / 8;
-  if (first >= count) return;
+  if (blockIdx.x * (kValuesPerBlock / 8) >= matrix.eights.count) return;
   with_bits(matrix, [&](auto bits) {
     Coded<T, bits.value> coded[kEightsPerThread];
 #pragma unroll
     for (int i = 0; i < kEightsPerThread; ++i) {
-      const uint32_t index = min(first + i * 256 + threadIdx.x, count - 1);
-      coded[i].fetch(matrix, index / per_row, index % per_row * 8);
+      const auto [row, column] = own_eight(matrix.eights, blockIdx.x, i);
+      coded[i].fetch(matrix, row, column);
     }
     stage_tables<bits.value>(matrix, tables);
 #pragma unroll
     for (int i = 0; i < kEightsPerThread; ++i) {
-      const uint32_t index = min(first + i * 256 + threadIdx.x, count - 1);
-      write(matrix.first_row + index / per_row, index % per_row * 8, coded[i].decode(tables, 0, factor));
+      const auto [row, column] = own_eight(matrix.eights, blockIdx.x, i);
+      write(matrix.first_row + row, column, coded[i].decode(tables, 0, factor));
     }
   });
 }
@@ -128,25 +132,24 @@ __global__ void __launch_bounds__(256) largest_kernel(Matrix<T> x, float* larges
 // Last rows first: they are the likeliest to be still in cache.
 template <class T, __nv_fp8_interpretation_t kType>
 __global__ void __launch_bounds__(256)
-    cast_fp8_kernel(Matrix<T> x, const float* largest, float limit, Matrix<uint8_t> out, const float* weights_largest,
-                    float* factor) {
+    cast_fp8_kernel(Matrix<T> x, Eights eights, const float* largest, float limit, Matrix<uint8_t> out,
+                    const float* weights_largest, float* factor) {
   follow_previous_kernel();
-  const uint32_t per_row = x.cols / 8, count = x.rows * per_row;
-  const uint32_t first = (gridDim.x - 1 - blockIdx.x) * (kValuesPerBlock / 8) + threadIdx.x;
+  const uint32_t share = gridDim.x - 1 - blockIdx.x;
   uint4 raw[kEightsPerThread];
 #pragma unroll
   for (int i = 0; i < kEightsPerThread; ++i) {
-    const uint32_t index = min(first + i * 256, count - 1);
-    raw[i] = load_raw(x.at(index / per_row, index % per_row * 8));
+    const auto [row, column] = own_eight(eights, share, i);
+    raw[i] = load_raw(x.at(row, column));
   }
   const float scale = fp8_scale(*largest, limit);
-  if (first == 0) *factor = 1 / scale / fp8_scale(*weights_largest, kWeightLimit);
+  if (share == 0 && threadIdx.x == 0) *factor = 1 / scale / fp8_scale(*weights_largest, kWeightLimit);
 #pragma unroll
   for (int i = 0; i < kEightsPerThread; ++i) {
-    const uint32_t index = min(first + i * 256, count - 1);
+    const auto [row, column] = own_eight(eights, share, i);
     Eight values = unpack<T>(raw[i]);
     for (float& value : values.values) value *= scale;
-    store_fp8(out.at(index / per_row, index % per_row * 8), values, kType);
+    store_fp8(out.at(row, column), values, kType);
   }
 }
 
@@ -182,8 +185,8 @@ void run(const ops::Largest& op, DType dtype) {
 void run(const ops::CastFp8& op, DType dtype) {
   FLOE_CHECK(dtype == DType::BF16);
   launch(op.out.dtype == DType::E4M3 ? cast_fp8_kernel<bfloat, __NV_E4M3> : cast_fp8_kernel<bfloat, __NV_E5M2>,
-         ceil_div(op.x.size(), kValuesPerBlock), 256, 0, op.x, op.largest.row<float>(), ops::fp8_limit(op.out.dtype),
-         op.out, op.weights_largest.row<float>(), op.factor.row<float>());
+         ceil_div(op.x.size(), kValuesPerBlock), 256, 0, op.x, Eights(op.x.rows, op.x.cols), op.largest.row<float>(),
+         ops::fp8_limit(op.out.dtype), op.out, op.weights_largest.row<float>(), op.factor.row<float>());
 }
 
 }  // namespace floe::cuda

@@ -16,6 +16,7 @@ struct Frozen {
   int rows, cols, first_row;  // first_row: within the stack
   int bits;                   // 4, 8 or 16
   int block_shift, group_shift;
+  Eights eights;
 };
 
 struct FrozenStack {
@@ -31,7 +32,8 @@ struct FrozenStack {
                         rows,
                         format.four_bit() ? 4 : static_cast<int>(8 * size_of(matrix.codes.dtype)),
                         std::countr_zero(static_cast<uint64_t>(format.block)),
-                        std::countr_zero(static_cast<uint64_t>(format.scale_group))};
+                        std::countr_zero(static_cast<uint64_t>(format.scale_group)),
+                        Eights(matrix.rows, matrix.cols)};
       FLOE_CHECK(matrix.rows * matrix.cols < int64_t{1} << 32);
       rows += matrix.rows;
       tallest = std::max<int>(tallest, matrix.rows);

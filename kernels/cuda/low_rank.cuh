@@ -1,6 +1,6 @@
 #pragma once
 
-// An op's adapters as a kernel sees them.
+// An op's adapters and partial sums as a kernel sees them.
 
 #include "kernels/cuda/common.cuh"
 #include "kernels/random.h"
@@ -16,7 +16,7 @@ struct Adapters {
     uint32_t dropout_key;
   };
 
-  Adapters(std::span<const ops::LowRank> adapters, const ops::Dropout& dropout = {})
+  Adapters(const ops::LowRanks& adapters, const ops::Dropout& dropout = {})
       : token_keys(dropout.token_keys.row<uint32_t>()), threshold(dropout.threshold) {
     for (const ops::LowRank& adapter : adapters) {
       parts[count++] = {adapter.basis, adapter.gradient.row<float>(), static_cast<int>(adapter.column),
@@ -30,5 +30,33 @@ struct Adapters {
   const uint32_t* token_keys;  // null for no dropout
   uint32_t threshold;
 };
+
+// Partial sums of ops::Project: projected [adapter, column block, row, rank], gradients [adapter, row block, rank,
+// column].
+struct Partials {
+  Partials(const ops::Project& op, const ops::Project::Tiling& tiling)
+      : projected(op.workspace.row<float>()),
+        gradients(projected + tiling.projected_floats),
+        row_tiles(tiling.row_tiles),
+        column_tiles(tiling.column_tiles),
+        row_blocks(tiling.row_blocks),
+        column_blocks(tiling.column_blocks),
+        rows(op.x.rows),
+        rank(op.adapters.rank()),
+        widest(tiling.widest) {}
+
+  __device__ float* projected_at(int adapter, int block, int row, int slot) const {
+    return projected + (static_cast<int64_t>(adapter * column_blocks + block) * rows + row) * rank + slot;
+  }
+  __device__ float* gradient_at(int adapter, int block, int slot, int column) const {
+    return gradients + (static_cast<int64_t>(adapter * row_blocks + block) * rank + slot) * widest + column;
+  }
+
+  float *projected, *gradients;
+  int row_tiles, column_tiles, row_blocks, column_blocks, rows, rank, widest;
+};
+
+// Adds up the partial sums into the op's outputs.
+void finish_projection(const ops::Project& op, const ops::Project::Tiling& tiling, DType dtype);
 
 }  // namespace floe::cuda

@@ -37,8 +37,7 @@ struct Descriptors {
     }
     if (op.factor) {
       set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, op.factor.data);
-      static const bool slow = getenv("SLOW_ACCUM");  // TUNE
-      set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{!slow});
+      set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     }
     describe(w, op.w);
     describe(x, op.x);
@@ -91,10 +90,6 @@ class Contest {
       std::sort(seconds.begin(), seconds.end());
       medians.push_back(seconds[kTrials / 2] * (candidate == 0 ? 0.99 : 1));
     }
-    if (getenv("SHOW_TUNE")) {
-      for (double m : medians) fprintf(stderr, "%.1f ", m * 1e6);
-      fprintf(stderr, "\n");
-    }  // TUNE
     algorithms = {algorithms[std::min_element(medians.begin(), medians.end()) - medians.begin()]};
     marks_.clear();
   }

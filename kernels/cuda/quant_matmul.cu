@@ -12,15 +12,21 @@ constexpr int kStep = ops::QuantMatmul::kDepthStep;
 template <class T, int kGroups>
 __global__ void __launch_bounds__(256) quant_matmul_kernel(const __grid_constant__ FrozenStack stack, Matrix<T> x,
                                                            const T* bias, Matrix<T> addend, Matrix<T> out) {
-  follow_previous_kernel();
   __shared__ QuantTables tables;
   __shared__ float by_warp[8][8 * kGroups][kOutputs + 4];
   const Frozen& matrix = stack.parts[blockIdx.y];
   const int first = blockIdx.x * kOutputs;
+  // No kernel writes the weights, so they can be on their way to the cache while the one before this still runs.
+  const int row_bytes = matrix.cols / 8 * matrix.bits, own_bytes = min(kOutputs, matrix.rows - first) * row_bytes;
+  for (int at = threadIdx.x * 128; at < own_bytes; at += 256 * 128) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix.codes + static_cast<size_t>(first) * row_bytes + at));
+  }
+  follow_previous_kernel();
   if (first >= matrix.rows) return;
   float sums[2][kGroups][4] = {};
   with_bits(matrix, [&](auto bits) {
     stage_tables<bits.value>(matrix, tables);
+#pragma unroll(kGroups == 1 ? 2 : 1)
     for (int column = warp() * kStep + lane() % 4 * 32; column < x.cols; column += 8 * kStep) {
       Coded<T, bits.value, 4> coded[4];
 #pragma unroll

@@ -2,8 +2,10 @@
 
 // The pieces of a linear layer over frozen weights, with low-rank adapters.
 
+#include <array>
 #include <span>
 
+#include "kernels/ops/rows.h"
 #include "kernels/quant.h"
 
 namespace floe::ops {
@@ -35,6 +37,21 @@ struct LowRank {
   uint32_t dropout_key = 0;
 };
 
+class LowRanks {
+ public:
+  void add(const LowRank& adapter) { items_.at(count_++) = adapter; }
+  int64_t size() const { return count_; }
+  bool empty() const { return count_ == 0; }
+  int64_t rank() const { return items_[0].basis.rows; }
+  const LowRank& operator[](int64_t index) const { return items_.at(index); }
+  const LowRank* begin() const { return items_.data(); }
+  const LowRank* end() const { return items_.data() + count_; }
+
+ private:
+  std::array<LowRank, kMaxStacked> items_;
+  int64_t count_ = 0;
+};
+
 // Masks the wide matrix, without rescaling it.
 struct Dropout {
   Tensor token_keys;  // I32 [1, tokens]; absent for no dropout
@@ -49,7 +66,7 @@ struct Dequantize {
   std::span<const QuantMatrix> matrices;
   Tensor out;
   Fold fold = Fold::Forward;
-  std::span<const LowRank> adapters;
+  LowRanks adapters;
 };
 
 // An FP8 tensor holds value * fp8_limit(type) / largest, where `largest` is F32 [1, 1] in the back end's memory.
@@ -97,7 +114,7 @@ struct QuantMatmul {
 //   gradient += coefficients[:, slots]' x        if `coefficients` is given
 struct Project {
   Tensor x;
-  std::span<const LowRank> adapters;
+  LowRanks adapters;
   Dropout dropout;
   float scale = 1;
   Tensor projected, kept, coefficients;  // [tokens, slots]
@@ -112,12 +129,30 @@ struct Project {
   };
   static constexpr int joint_row_tiles(int64_t rank) { return rank <= 16 ? 4 : 2; }  // bounded by registers
   Tiling tiling() const;
+
+  // Within a fused SwiGLU, a block covers a strip of columns and many rows instead.
+  static constexpr int kStripColumns = 384, kStripRank = 16;
+  bool suits_strips() const { return !adapters.empty() && adapters.rank() <= kStripRank && !dropout.token_keys; }
+  Tiling strip_tiling() const;
+};
+
+// SwiGLU and the adapters' products on both sides of it, in one pass over the MLP's widest tensors. The same as its
+// parts in order, but that the rebuilt activation is not stored. Each Project must suit strips, and has the
+// workspace of its strip_tiling().
+struct AdaptedSwiGlu {
+  Activate activate;
+  Project down;  // projects activate.out
+};
+struct AdaptedSwiGluBackward {
+  ActivateBackward activate;
+  Project down;  // A's gradient, from the rebuilt activation
+  Project up;    // the gate's and the up projection's, from their gradient
 };
 
 // out = addend + the sum over adapters of mask * (coefficients[:, slots] basis), each in its own columns.
 struct Expand {
   Tensor coefficients;
-  std::span<const LowRank> adapters;
+  LowRanks adapters;
   Dropout dropout;
   Tensor addend;  // optional; may be out
   Tensor out;

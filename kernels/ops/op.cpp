@@ -29,12 +29,11 @@ Stack stack_of(std::span<const QuantMatrix> matrices) {
 }
 
 // Returns the adapters' number of elements.
-double check_adapters(std::span<const LowRank> adapters, int64_t width, int64_t slots) {
-  FLOE_CHECK(adapters.size() <= kMaxStacked);
+double check_adapters(const LowRanks& adapters, int64_t width, int64_t slots) {
   int64_t elements = 0;
   for (const LowRank& adapter : adapters) {
     const Tensor& basis = adapter.basis;
-    FLOE_CHECK(basis.dense() && basis.rows == adapters[0].basis.rows && basis.rows % kVector == 0);
+    FLOE_CHECK(basis.dense() && basis.rows == adapters.rank() && basis.rows % kVector == 0);
     FLOE_CHECK(adapter.column + basis.cols <= width && adapter.slot + basis.rows <= slots);
     elements += basis.size();
   }
@@ -139,7 +138,7 @@ Work work_of(const Dequantize& op) {
   const bool forward = op.fold == Dequantize::Fold::Forward;
   FLOE_CHECK(forward ? op.out.rows == stack.rows : op.out.cols == stack.cols);
   const int64_t slots = op.out.rows + op.out.cols - stack.rows - stack.cols;
-  FLOE_CHECK(slots == (op.adapters.empty() ? 0 : op.adapters.back().slot + op.adapters.back().basis.rows));
+  FLOE_CHECK(slots == op.adapters.size() * op.adapters.rank());
   check_adapters(op.adapters, forward ? stack.rows : stack.cols, slots);
   return {"dequantise", stack.bytes + bytes_of(op.out)};
 }
@@ -176,12 +175,12 @@ Work work_of(const QuantMatmul& op) {
   return {"quantised products", op.x.rows == 0 ? 0 : stack.bytes};
 }
 
-Work work_of(const Project& op) {
+Work work_of(const Project& op, bool in_strips = false) {
   const Tensor& narrow = op.projected ? op.projected : op.coefficients;
   FLOE_CHECK(narrow.rows == op.x.rows && absent_or_like(op.kept, narrow) && absent_or_like(op.coefficients, narrow));
   const double elements = check_adapters(op.adapters, op.x.cols, narrow.cols);
   if (op.x.rows == 0) return {};
-  FLOE_CHECK(op.workspace.size() >= op.tiling().workspace);
+  FLOE_CHECK(op.workspace.size() >= (in_strips ? op.strip_tiling() : op.tiling()).workspace);
   int64_t columns = 0;
   for (const LowRank& adapter : op.adapters) columns += adapter.basis.cols;
   const int products = op.projected && op.coefficients ? 2 : 1;
@@ -190,6 +189,18 @@ Work work_of(const Project& op) {
                          : "adapter, input side",
           bytes_of(op.x.columns(0, std::min(columns, op.x.cols))),
           2. * products * static_cast<double>(op.x.rows) * elements};
+}
+
+Work work_of(const AdaptedSwiGlu& op) {
+  FLOE_CHECK(op.activate.kind == Activation::SwiGlu && op.down.suits_strips() && op.down.adapters.size() == 1);
+  return {"activation", work_of(op.activate).bytes, work_of(op.down, true).flops};
+}
+
+Work work_of(const AdaptedSwiGluBackward& op) {
+  FLOE_CHECK(op.activate.kind == Activation::SwiGlu && op.down.suits_strips() && op.down.adapters.size() == 1);
+  FLOE_CHECK(op.up.suits_strips() && op.up.adapters.size() == 2);
+  return {"activation backward", work_of(op.activate).bytes - bytes_of(op.activate.d_out),
+          work_of(op.down, true).flops + work_of(op.up, true).flops};
 }
 
 Work work_of(const Expand& op) {
@@ -245,8 +256,8 @@ Work checked_work(const Op& op) {
 
 Project::Tiling Project::tiling() const {
   constexpr int64_t kBlocks = 264;  // one wave on the largest GPUs
-  const int64_t rank = adapters[0].basis.rows;
-  const auto count = static_cast<int64_t>(adapters.size());
+  const int64_t rank = adapters.rank();
+  const int64_t count = adapters.size();
   const int64_t blocks = std::max<int64_t>(1, kBlocks / (count * ceil_div(rank, Tiling::kRankStep)));
   Tiling tiling{};
   for (const LowRank& adapter : adapters) tiling.widest = std::max(tiling.widest, adapter.basis.cols);
@@ -268,6 +279,18 @@ Project::Tiling Project::tiling() const {
   tiling.column_blocks = ceil_div(columns, tiling.column_tiles);
   tiling.projected_floats = count * rank * most_projected_tiles * Tiling::kTile;
   tiling.workspace = tiling.projected_floats + (coefficients ? count * rank * most_row_blocks * tiling.widest : 0);
+  return tiling;
+}
+
+Project::Tiling Project::strip_tiling() const {
+  constexpr int64_t kBlocks = 132;
+  Tiling tiling{};
+  tiling.widest = adapters[0].basis.cols;
+  tiling.column_blocks = ceil_div(tiling.widest, kStripColumns);
+  tiling.row_blocks = std::max<int64_t>(1, kBlocks / tiling.column_blocks);
+  const int64_t slots = adapters.size() * adapters.rank();
+  tiling.projected_floats = projected ? slots * tiling.column_blocks * x.rows : 0;
+  tiling.workspace = tiling.projected_floats + (coefficients ? slots * tiling.row_blocks * tiling.widest : 0);
   return tiling;
 }
 

@@ -12,8 +12,8 @@ namespace floe::ops {
 
 using Op = std::variant<Zero, Copy, RandomNormal, GatherRows, ScatterRows, Norm, NormBackward, Rope, Activate,
                         ActivateBackward, Unfold, CrossEntropy, Quantize, PackScales, Dequantize, DequantizeFp8,
-                        Largest, CastFp8, Matmul, QuantMatmul, Project, Expand, Attention, AttentionBackward, Sum,
-                        AdamW, GateAdaLora, AdaLoraGradient, AdaLoraScores>;
+                        Largest, CastFp8, Matmul, QuantMatmul, Project, AdaptedSwiGlu, AdaptedSwiGluBackward, Expand,
+                        Attention, AttentionBackward, Sum, AdamW, GateAdaLora, AdaLoraGradient, AdaLoraScores>;
 
 // The least that an op must do. No bytes means an empty op.
 struct Work {

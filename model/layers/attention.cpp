@@ -6,7 +6,8 @@ namespace floe {
 namespace {
 
 // Runs `attention` into new tensors in `keep`, and readies its result for the output projection.
-Linear::Input attend(const Pass& pass, const Rows& rows, ops::Attention& attention, const Linear& output, Arena& keep) {
+Linear::Operand attend(const Pass& pass, const Rows& rows, ops::Attention& attention, const Linear& output,
+                       Arena& keep) {
   attention.out = pass.take(keep, rows.count, output.in(), output.slots());
   attention.statistics = keep.take(DType::F32, attention.heads(), 2 * rows.count);
   pass.run(attention);
@@ -15,11 +16,11 @@ Linear::Input attend(const Pass& pass, const Rows& rows, ops::Attention& attenti
 
 // Takes dy back through the output projection, then through the attention.
 void attend_backward(const Pass& pass, const Rows& rows, ops::AttentionBackward attention, const Linear& output,
-                     const Linear::Input& input, const Tensor& dy) {
+                     const Linear::Operand& input, const Tensor& dy) {
   const Arena::Scope scope(pass.scratch);
   attention.d_out = pass.take(pass.scratch, rows.count, output.in());
   output.backward(pass, rows, input.low_rank, dy, attention.d_out);
-  output.backward_from_input(pass, rows, input.x, dy);
+  project(pass, output.a_projection(pass, rows, input.wide, dy));
   pass.run(attention);
 }
 
@@ -85,7 +86,7 @@ std::any CrossAttention::prepare(const Pass& pass, const Flow& in, Arena& keep) 
   const int64_t width = output_.in();
   const Tensor q = pass.take(keep, text.count, width);
   const Tensor kv = pass.cache ? pass.cache : pass.take(keep, audio.count, 2 * width);
-  const Linear::Input memory = kv_.prepare(pass, audio, in.memory, keep);
+  const Linear::Operand memory = kv_.prepare(pass, audio, in.memory, keep);
   kv_.multiply(pass, memory, kv.row_range(0, audio.count));  // no rows once the cache is filled
   Saved saved{q_.forward(pass, text, in.hidden, q, keep),
               memory.low_rank,
@@ -108,7 +109,7 @@ void CrossAttention::backward(const Pass& pass, const Flow& in, const std::any& 
   attend_backward(pass, text, {attention, {}, d_q, d_kv.columns(0, width), d_kv.columns(width, width)}, output_, output,
                   gradient.hidden);
   kv_.backward(pass, audio, kv_low_rank, d_kv, gradient.memory, true);
-  kv_.backward_from_input(pass, audio, in.memory, d_kv);
+  project(pass, kv_.a_projection(pass, audio, in.memory, d_kv));
   q_.backward(pass, text, in.hidden, q_low_rank, d_q, propagate ? gradient.hidden : Tensor{});
 }
 

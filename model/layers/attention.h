@@ -29,7 +29,7 @@ class SelfAttention final : public Layer {
   struct Saved {
     Tensor qkv, qkv_low_rank;
     ops::Attention attention;
-    Linear::Input output;
+    Linear::Operand output;
   };
   int64_t key_width() const { return qkv_.linear.projections[1].out; }
   Tensor q_of(const Tensor& qkv) const { return qkv.columns(0, output_.in()); }
@@ -61,7 +61,7 @@ class CrossAttention final : public Layer {
   struct Saved {
     Tensor q_low_rank, kv_low_rank;
     ops::Attention attention;
-    Linear::Input output;
+    Linear::Operand output;
   };
 
   NormedLinear q_;

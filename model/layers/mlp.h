@@ -19,7 +19,7 @@ class Mlp final : public Layer {
  private:
   struct Saved {
     Tensor raised, up_low_rank;
-    Linear::Input down;  // its x is scratch
+    Linear::Operand down;  // its wide part is scratch
   };
 
   NormedLinear up_;

@@ -26,6 +26,9 @@ struct NormedLinear {
   // dx += the input's gradient, unless dx is absent.
   void backward(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& low_rank, const Tensor& dy,
                 const Tensor& dx) const;
+  // The same, after the linear layer's b_projection.
+  void backward_projected(const Pass& pass, const Rows& rows, const Tensor& x, const Linear::Operand& dy,
+                          const Tensor& dx) const;
 };
 
 }  // namespace floe

@@ -3,7 +3,6 @@
 #include <cmath>
 
 namespace floe {
-namespace {
 
 // Minimises the sum of the slices' squared times.
 std::vector<int> even_cuts(const std::vector<SliceTime>& layers, int slices) {
@@ -28,8 +27,6 @@ std::vector<int> even_cuts(const std::vector<SliceTime>& layers, int slices) {
   for (int slice = slices; slice > 0; --slice) cuts[slice - 1] = start[slice][cuts[slice]];
   return cuts;
 }
-
-}  // namespace
 
 std::vector<SliceTime> slice_times(const std::vector<SliceTime>& layers, const std::vector<int>& cuts) {
   std::vector<SliceTime> slices(cuts.size() - 1);

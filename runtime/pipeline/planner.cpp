@@ -161,8 +161,11 @@ class Planner {
     plan.fits = plan.peak_bytes() <= machine_.memory;
   }
 
-  // Passes layers from the fullest stage towards the emptiest, until all fit or that stops helping.
+  // From an even split, passes layers from the fullest stage towards the emptiest, until all fit or that stops helping.
   void relieve_fullest_stage(Plan& plan, const std::vector<SliceTime>& layers) const {
+    if (plan.fits) return;
+    plan.placement.cuts = even_cuts(layers, plan.placement.shape.stages);
+    size_stages(plan, layers);
     while (!plan.fits) {
       int64_t total = 0;
       for (const StageMemory& stage : plan.stages) total += stage.peak;

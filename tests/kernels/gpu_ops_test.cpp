@@ -72,11 +72,11 @@ class OpRig {
   }
 
   // Adapters of one rank over these (column, width) ranges.
-  std::vector<ops::LowRank> adapters(int64_t rank, const std::vector<std::pair<int64_t, int64_t>>& ranges) {
-    std::vector<ops::LowRank> made;
+  ops::LowRanks adapters(int64_t rank, const std::vector<std::pair<int64_t, int64_t>>& ranges) {
+    ops::LowRanks made;
     for (const auto& [column, width] : ranges) {
       const auto index = static_cast<uint32_t>(made.size());
-      made.push_back({random(rank, width, 0.2F), floats(rank, width), column, rank * index, mix32(index + 1)});
+      made.add({random(rank, width, 0.2F), floats(rank, width), column, rank * index, mix32(index + 1)});
     }
     return made;
   }
@@ -314,6 +314,49 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
               ops::Expand{coefficients, rig.adapters(rank, {{0, 328}, {0, 328}}), rig.dropout(true, rows), sum, sum});
           rig.keep(fresh);
           rig.keep(sum);
+        });
+      }
+    }
+  }
+
+  TEST_CASE("GPU: SwiGLU fused with its adapters") {
+    for (const int64_t rank : {8, 16}) {
+      for (const int64_t rows : {5, 1643}) {
+        CAPTURE(rank);
+        CAPTURE(rows);
+        compare_back_ends([&](OpRig& rig) {
+          constexpr int64_t kInner = 808;
+          const Tensor raised = rig.random(rows, 2 * kInner, 1, 8), activated = rig.blank(rows, kInner, 8);
+          const auto ready = [&](ops::Project op) {
+            op.workspace = rig.arena.take(DType::F32, 1, op.strip_tiling().workspace);
+            return op;
+          };
+          const ops::Project forward = ready({activated,
+                                              rig.adapters(rank, {{0, kInner}}),
+                                              {},
+                                              0.7F,
+                                              rig.blank(rows, rank, 8),
+                                              rig.blank(rows, rank),
+                                              {},
+                                              rig.floats(1, 1, 0)});
+          rig.backend.run(ops::AdaptedSwiGlu{{ops::Activation::SwiGlu, raised, activated}, forward});
+          const Tensor d_out = rig.random(rows, kInner);
+          const ops::Project down =
+              ready({.x = d_out, .adapters = forward.adapters, .coefficients = rig.random(rows, rank, 1, 8)});
+          const ops::Project up = ready({raised,
+                                         rig.adapters(rank, {{0, kInner}, {kInner, kInner}}),
+                                         {},
+                                         0.7F,
+                                         rig.blank(rows, 2 * rank, 8),
+                                         {},
+                                         rig.random(rows, 2 * rank),
+                                         rig.floats(1, 1, 0)});
+          rig.backend.run(ops::AdaptedSwiGluBackward{{ops::Activation::SwiGlu, raised, d_out, true}, down, up});
+          for (const Tensor& output :
+               {activated, forward.projected, forward.kept, forward.largest, raised, down.adapters[0].gradient,
+                up.projected, up.largest, up.adapters[0].gradient, up.adapters[1].gradient}) {
+            rig.keep(output);
+          }
         });
       }
     }
