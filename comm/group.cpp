@@ -69,6 +69,13 @@ void Group::sum(std::span<float> values, const char* doing) const {
   sum_in_place(*this, values.data(), values.size(), MPI_FLOAT, doing);
 }
 
+void Group::broadcast(std::span<float> values, const char* doing) const {
+  if (size() == 1 || values.empty()) return;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ibcast(values.data(), message_count(values.size()), MPI_FLOAT, 0, comm_, &request);
+  wait({&request, 1}, doing, others_);
+}
+
 void Group::barrier(const char* doing) const {
   double nothing = 0;
   sum({&nothing, 1}, doing);

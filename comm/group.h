@@ -24,6 +24,8 @@ class Group {
 
   void sum(std::span<double> values, const char* doing) const;
   void sum(std::span<float> values, const char* doing) const;
+  // Rank 0's values replace everyone's.
+  void broadcast(std::span<float> values, const char* doing) const;
   // By rank: for everyone, or for rank 0 alone.
   std::vector<std::string> all_gather(const std::string& own, const char* doing) const {
     return gather(own, true, doing);

@@ -55,7 +55,7 @@ void Watchdog::tell(int rank, int tag, const std::string& text) const {
 void Watchdog::announce(const std::string& message, int status) {
   ending_mutex_.lock();
   std::fflush(stdout);
-  fmt::print(stderr, "floe: {}\n", message);
+  std::fputs(fmt::format("floe: {}\n", message).c_str(), stderr);  // fmt::print would throw on a full disk
   const std::string order = std::to_string(status);
   for (int rank = 0; rank < ranks_; ++rank) {
     if (rank != rank_) tell(rank, kExit, order);
@@ -77,21 +77,24 @@ void Watchdog::end_job(const std::string& message, int status) {
   announce(message, status);
 }
 
+// An order to exit beats a report, since a rank 0 that wakes from a stop finds both, and the report is printed already.
 void Watchdog::listen(double now) {
+  std::string report;
   for (;;) {
     int arrived = 0, size = 0;
     MPI_Status status;
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &arrived, &status);
     if (arrived == 0)
       MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &arrived, &status);  // the first only made progress
-    if (arrived == 0) return;
+    if (arrived == 0) break;
     MPI_Get_count(&status, MPI_CHAR, &size);
     std::string text(size, ' ');
     MPI_Recv(text.data(), size, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG, comm_, MPI_STATUS_IGNORE);
     last_heard_[status.MPI_SOURCE] = now;
-    if (status.MPI_TAG == kFailure) announce(text.substr(1), text[0] - '0');
+    if (status.MPI_TAG == kFailure && report.empty()) report = text;
     if (status.MPI_TAG == kExit) std::_Exit(text[0] - '0');
   }
+  if (!report.empty()) announce(report.substr(1), report[0] - '0');
 }
 
 std::string Watchdog::find_fault(double now) {

@@ -27,7 +27,7 @@ class Planner {
     for (const Capacity& capacity : capacities(demands_[0], replicas, stages)) {
       const std::vector<SliceTime> layers = layer_times(capacity);
       for (const PipelineShape& shape : shapes(stages)) {
-        Plan plan = place(replicas, shape, capacity, layers);
+        Plan plan = place(replicas, shape, options_.cuts, capacity, layers);
         // A choice must win by a little, since the earlier ones are the simpler and have the larger products.
         const double rate = static_cast<double>(plan.micro_batches * capacity.tokens) / plan.timeline.seconds;
         const bool better =
@@ -41,6 +41,29 @@ class Planner {
     }
     if (best->fits) grow_further_executors(*best);
     return *best;
+  }
+
+  std::optional<Plan> plan_like(const PlanChoice& earlier) const {
+    const int stages = earlier.shape.stages;
+    if (int64_t{earlier.replicas} * stages != machine_.ranks || options_.pp.value_or(stages) != stages) return {};
+    const bool shape_allowed = std::ranges::any_of(shapes(stages), [&](const PipelineShape& shape) {
+      return shape.rounds == earlier.shape.rounds && shape.overlap == earlier.shape.overlap;
+    });
+    const std::vector<int>& cuts = earlier.cuts;
+    if (!shape_allowed || std::ssize(cuts) != earlier.shape.slices() + 1 || cuts.front() != 0 ||
+        cuts.back() != model_.size() || std::ranges::adjacent_find(cuts, std::greater_equal()) != cuts.end()) {
+      return {};
+    }
+    const std::vector<int> inner(cuts.begin() + 1, cuts.end() - 1);
+    if (!options_.cuts.empty() && options_.cuts != inner) return {};
+    for (const Capacity& capacity : capacities(demands_[0], earlier.replicas, stages)) {
+      if (capacity.examples != earlier.examples || capacity.tokens != earlier.tokens) continue;
+      Plan plan = place(earlier.replicas, earlier.shape, inner, capacity, layer_times(capacity));
+      if (!plan.fits) break;
+      grow_further_executors(plan);
+      return plan;
+    }
+    return {};
   }
 
  private:
@@ -184,11 +207,12 @@ class Planner {
     }
   }
 
-  Plan place(int replicas, const PipelineShape& shape, const Capacity& capacity,
+  // Without `given_cuts`, which leave out the model's two ends, it chooses them.
+  Plan place(int replicas, const PipelineShape& shape, const std::vector<int>& given_cuts, const Capacity& capacity,
              const std::vector<SliceTime>& layers) const {
     const Demand& demand = demands_[0];
     Plan plan{replicas,
-              {shape, options_.cuts, std::vector<bool>(model_.size())},
+              {shape, given_cuts, std::vector<bool>(model_.size())},
               {capacity},
               std::vector<StageMemory>(shape.stages)};
     for (size_t other = 1; other < demands_.size(); ++other) {
@@ -207,7 +231,7 @@ class Planner {
       cuts.push_back(model_.size());
     }
     size_stages(plan, layers);
-    if (shape.stages > 1 && shape.rounds == 1 && options_.cuts.empty()) relieve_fullest_stage(plan, layers);
+    if (shape.stages > 1 && shape.rounds == 1 && given_cuts.empty()) relieve_fullest_stage(plan, layers);
     plan.timeline = simulate(training_schedules(shape, plan.micro_batches), plan.times);
     return plan;
   }
@@ -261,6 +285,16 @@ void Demand::add(int64_t tokens, int64_t longest_sequence_in_it) {
 }
 
 int64_t Plan::peak_bytes() const { return std::ranges::max(stages, {}, &StageMemory::peak).peak; }
+
+PlanChoice Plan::choice() const {
+  return {replicas, placement.shape, placement.cuts, capacities[0].examples, capacities[0].tokens};
+}
+
+std::optional<Plan> repeat_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
+                                const PlacementOptions& options, const PlanChoice& earlier) {
+  check_layout_flags(options, machine.ranks, blueprint.model.size());
+  return Planner(blueprint, demands, machine, options).plan_like(earlier);
+}
 
 Plan make_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
                const PlacementOptions& options) {

@@ -2,6 +2,7 @@
 
 #include "runtime/machine.h"
 #include "runtime/pipeline/executor.h"
+#include "runtime/pipeline/plan_choice.h"
 
 namespace floe {
 
@@ -38,6 +39,7 @@ struct Plan {
   Timeline timeline;
 
   int64_t peak_bytes() const;
+  PlanChoice choice() const;
 };
 
 // Chooses what the options leave open: the fewest stages that fit, then the micro-batch size, schedule, cuts and
@@ -45,6 +47,10 @@ struct Plan {
 // get their own executors in the same memory. If nothing fits, it returns the plan that needs least.
 Plan make_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
                const PlacementOptions& options);
+
+// The plan with an earlier one's choices; nothing if the ranks, options, demands or memory now rule them out.
+std::optional<Plan> repeat_plan(const Blueprint& blueprint, const std::vector<Demand>& demands, const Machine& machine,
+                                const PlacementOptions& options, const PlanChoice& earlier);
 
 // Says what memory is needed and what to change.
 std::string why_it_does_not_fit(const Plan& plan, const Blueprint& blueprint, const Machine& machine,

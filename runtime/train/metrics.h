@@ -8,6 +8,8 @@
 
 namespace floe {
 
+constexpr const char* kMetricsFile = "metrics.jsonl";
+
 using Metrics = std::vector<std::pair<std::string, double>>;
 
 // Quoted and escaped.
@@ -18,8 +20,12 @@ std::string json_members(const Metrics& metrics);
 // metrics.jsonl and tensorboard/ in a run's folder. Every line is flushed at once.
 class MetricsLog {
  public:
-  MetricsLog(const std::filesystem::path& folder, int64_t first_step);
+  // Goes on after `step`. It drops a torn last line, the lines of later steps, and unless `evaluated` that step's
+  // evaluation.
+  MetricsLog(const std::filesystem::path& folder, int64_t step, bool evaluated);
   void write(int64_t step, const Metrics& metrics);
+  // Before a checkpoint, so that a power cut cannot leave a gap before it.
+  void sync() const;
 
  private:
   std::filesystem::path path_;

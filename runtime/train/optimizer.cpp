@@ -31,6 +31,11 @@ Optimizer::Optimizer(const Engine& engine, const AdapterSetup& setup, const Trai
   if (engine.adapters().adalora()) ranks.emplace(engine, setup);
 }
 
+void Optimizer::resume(const OptimizerState& saved) {
+  const bool scaled = saved.loss_scale > 1 || saved.updates_at_scale > 0;
+  state = scaled == scales_loss_ ? saved : OptimizerState{saved.updates, state.loss_scale};
+}
+
 double Optimizer::finish_gradients() {
   const Adapters& adapters = engine_.adapters();
   Backend& backend = engine_.backend();
@@ -79,7 +84,7 @@ double Optimizer::update(double squared_norm, int64_t step, double learning_rate
   } else {
     engine_.backend().run(ops::Zero{adapters.gradients});
     state = {state.updates, std::max(1., state.loss_scale / 2), 0, state.skipped_in_a_row + 1};
-    if (state.skipped_in_a_row == (scales_loss_ ? kMostSkippedWhileScaling : kMostSkipped)) {
+    if (state.skipped_in_a_row >= (scales_loss_ ? kMostSkippedWhileScaling : kMostSkipped)) {
       fail(
           "the gradient was not finite in {} steps in a row, up to step {}. Lower --learning-rate{}, or check the "
           "weights",

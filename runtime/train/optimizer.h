@@ -25,6 +25,9 @@ class Optimizer {
   // Too many skipped steps in a row are an error. Collective.
   double update(double squared_norm, int64_t step, double learning_rate);
 
+  // Takes over a checkpoint's state, but not a loss scale that other arithmetic chose.
+  void resume(const OptimizerState& saved);
+
   OptimizerState state;
   std::optional<RankAllocator> ranks;
 

@@ -15,7 +15,7 @@ Trainer::Trainer(const Job& job, const TrainingSetup& setup, const Engine& engin
       order_(setup.train, job.options.batch_size,
              job.options.no_shuffle ? std::nullopt : std::optional(job.options.seed)) {}
 
-StepResult Trainer::step(int64_t index, bool wants_stop) {
+StepResult Trainer::step(int64_t index) {
   const double start = wall_seconds();
   activity.begin_step();
   const std::vector<Example> examples = order_.batch(index);
@@ -25,13 +25,12 @@ StepResult Trainer::step(int64_t index, bool wants_stop) {
   const Scorer::Training training{subkey(subkey(options_.seed, "dropout"), index), optimizer.state.loss_scale,
                                   [this](const Task& task) { activity.note(task); }};
   const Tally own = scorer.run(examples, &training);
-  std::array shared{optimizer.finish_gradients(), wants_stop ? 1. : 0.};
-  engine_.grid.all.sum(shared, "summing the gradient's norm");
+  double squared_norm = optimizer.finish_gradients();
+  engine_.grid.all.sum({&squared_norm, 1}, "summing the gradient's norm");
 
   StepResult result{scorer.mean(sum_over(engine_.grid.all, own), scorer.count(examples))};
   result.learning_rate = learning_rate_at(options_, index, setup_.total_steps);
-  result.grad_norm = optimizer.update(shared[0], index, result.learning_rate);
-  result.stop = shared[1] > 0;
+  result.grad_norm = optimizer.update(squared_norm, index, result.learning_rate);
   for (const Example& example : examples) result.work += engine_.model.speech() ? 1 : token_count(example);
   activity.end_step(index);
   result.seconds = wall_seconds() - start;

@@ -13,7 +13,6 @@ struct StepResult {
   double learning_rate = 0;
   int64_t work = 0;  // tokens, or clips, over all ranks
   double seconds = 0;
-  bool stop = false;  // whether any rank asked to stop
 };
 
 // The training step, as `train` and `bench` both run it.
@@ -22,7 +21,7 @@ class Trainer {
   Trainer(const Job& job, const TrainingSetup& setup, const Engine& engine);
 
   // Step `index`, from 0. Collective.
-  StepResult step(int64_t index, bool wants_stop = false);
+  StepResult step(int64_t index);
 
   ClipSource clips;
   Scorer scorer;

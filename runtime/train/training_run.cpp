@@ -1,40 +1,84 @@
 #include "runtime/train/training_run.h"
 
+#include <array>
 #include <cmath>
 
 #include "runtime/generate/transcription.h"
 #include "runtime/io/durable.h"
-#include "runtime/io/peft.h"
+#include "runtime/train/checkpoints.h"
 #include "runtime/train/metrics.h"
+#include "runtime/train/stop_signals.h"
 #include "runtime/train/trainer.h"
 
 namespace floe {
 namespace {
 
+constexpr double kSecondsBetweenCheckpoints = 600;  // without --save-steps
+
 class TrainingRun {
  public:
-  TrainingRun(const Job& job, const TrainingSetup& setup, const Engine& engine)
-      : job_(job), options_(job.options), setup_(setup), engine_(engine), trainer_(job, setup, engine) {
-    if (!job.world.leads()) return;
-    std::filesystem::create_directories(options_.output);
-    log_.emplace(options_.output, 0);
-  }
+  TrainingRun(const Job& job, const TrainingSetup& setup, const Engine& engine, const Checkpoints& checkpoints)
+      : job_(job),
+        options_(job.options),
+        setup_(setup),
+        engine_(engine),
+        checkpoints_(checkpoints),
+        trainer_(job, setup, engine),
+        best_score_(checkpoints.start().best_score) {}
 
   void run() {
+    const CheckpointRecord& start = checkpoints_.start();
+    catch_stop_signals();
+    checkpoints_.restore(engine_, trainer_.optimizer);
     job_.console.say(fmt::format("Training {} parameters for {} steps",
                                  format_count(setup_.adapter.trainable_parameters()),
-                                 format_count(setup_.total_steps)));
-    if (options_.eval_on_start) evaluate(0);
-    for (int64_t step = 1; step <= setup_.total_steps; ++step) {
-      report(step, trainer_.step(step - 1));
-      if (step == setup_.total_steps || (options_.eval_steps > 0 && step % options_.eval_steps == 0)) evaluate(step);
-    }
+                                 format_count(setup_.total_steps - start.step)));
+    const bool evaluated = start.step > 0 && !start.interrupted;
+    if (job_.world.leads()) log_.emplace(options_.output, start.step, evaluated);
+    if (!evaluated && evaluates_at(start.step)) evaluate(start.step);
+    for (int64_t step = start.step + 1; step <= setup_.total_steps; ++step) take_step(step);
     if (trainer_.optimizer.state.updates == 0)
       fail("the gradient was not finite in any step, so no adapter is written");
     finish();
   }
 
  private:
+  void take_step(int64_t step) {
+    const StepResult result = trainer_.step(step - 1);
+    report(step, result);
+    // Signals and clocks differ between ranks, so they vote.
+    const bool due = options_.save_steps > 0 ? step % options_.save_steps == 0
+                                             : wall_seconds() - saved_at_ > kSecondsBetweenCheckpoints;
+    std::array votes{stop_was_signalled() ? 1. : 0., due ? 1. : 0.};
+    engine_.grid.all.sum(votes, "ending a step");
+    if (votes[0] > 0) stop(step);
+    if (evaluates_at(step)) evaluate(step);
+    // Checkpoints of skipped steps would push out the last good one, so one that is due waits for an update.
+    save_owed_ = save_owed_ || votes[1] > 0;
+    if (save_owed_ && std::isfinite(result.grad_norm) && step < setup_.total_steps) save_checkpoint(step, false);
+  }
+
+  bool evaluates_at(int64_t step) const {
+    if (step == 0) return options_.eval_on_start;
+    return step == setup_.total_steps || (options_.eval_steps > 0 && step % options_.eval_steps == 0);
+  }
+
+  void save_checkpoint(int64_t step, bool interrupted) {
+    if (log_) log_->sync();
+    checkpoints_.save({step, interrupted, best_score_}, engine_, trainer_.optimizer);
+    save_owed_ = false;
+    saved_at_ = wall_seconds();
+  }
+
+  // Time is short, so an evaluation that is due is left to the resumed run.
+  [[noreturn]] void stop(int64_t step) {
+    save_checkpoint(step, true);
+    if (!options_.trace.empty()) trainer_.activity.write_trace(engine_.grid, options_.trace);
+    engine_.grid.all.barrier("stopping");
+    fail("stopped by a signal, with checkpoint-{} saved in {}. Run the same command with --resume to go on", step,
+         options_.output.string());
+  }
+
   void report(int64_t step, const StepResult& result) {
     const char* unit = engine_.model.speech() ? "clips" : "tokens";
     const double rate = static_cast<double>(result.work) / result.seconds;
@@ -79,21 +123,14 @@ class TrainingRun {
     const AdapterState state = engine_.gather(engine_.adapters().parameters);
     if (!job_.world.leads()) return;
     StagedFolder best(options_.output / "best", StagedFolder::IfExists::Replace);
-    save(best.path(), state);
+    checkpoints_.save_adapter(best.path(), state, trainer_.optimizer);
     best.commit();
-  }
-
-  void save(const std::filesystem::path& folder, const AdapterState& state) const {
-    AdapterConfig config = setup_.adapter.config;
-    if (trainer_.optimizer.ranks) config.adalora.rank_pattern = trainer_.optimizer.ranks->pattern;
-    write_adapter(
-        folder, config, state,
-        {options_.model, engine_.model.speech() ? AdapterBase::Family::Whisper : AdapterBase::Family::CausalLm});
   }
 
   void finish() {
     const AdapterState state = engine_.gather(engine_.adapters().parameters);
-    if (job_.world.leads()) save(options_.output, state);
+    if (job_.world.leads()) checkpoints_.save_adapter(options_.output, state, trainer_.optimizer);
+    save_checkpoint(setup_.total_steps, false);  // after the adapter, so that it vouches for it
     if (!options_.trace.empty()) trainer_.activity.write_trace(engine_.grid, options_.trace);
     if (trainer_.optimizer.ranks) job_.console.say(trainer_.optimizer.ranks->describe());
     std::string shares = "Busy share by rank:";
@@ -107,25 +144,24 @@ class TrainingRun {
   const Options& options_;
   const TrainingSetup& setup_;
   const Engine& engine_;
+  const Checkpoints& checkpoints_;
   Trainer trainer_;
   std::optional<MetricsLog> log_;  // on the leading rank
-  double best_score_ = INFINITY, step_seconds_ = 0;
+  double best_score_, step_seconds_ = 0, saved_at_ = wall_seconds();
+  bool save_owed_ = false;
   int64_t timed_steps_ = 0;
 };
 
 }  // namespace
 
 void run_training(const Job& job) {
-  const std::filesystem::path& output = job.options.output;
-  if (job.world.leads() &&
-      (std::filesystem::exists(output / "metrics.jsonl") || std::filesystem::exists(output / kAdapterWeightsFile))) {
-    refuse("{} holds an earlier run; choose another --output", output.string());
-  }
+  const auto folder = job.world.leads() ? std::make_unique<RunFolder>(job.options, job.console) : nullptr;
   const Machine machine = Machine::open(job);
   const TrainingSetup setup(job, machine, ModelFiles::Weights);
-  const Engine engine(job, machine, setup.blueprint, setup.adapter,
-                      make_plan(setup.blueprint, setup.demands, machine, job.options));
-  TrainingRun(job, setup, engine).run();
+  const Checkpoints checkpoints(job, setup, machine, folder.get());
+  if (checkpoints.finished()) return;
+  const Engine engine(job, machine, setup.blueprint, setup.adapter, checkpoints.plan(machine));
+  TrainingRun(job, setup, engine, checkpoints).run();
 }
 
 }  // namespace floe

@@ -1,0 +1,136 @@
+#include "runtime/train/checkpoint_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/data/content_hash.h"
+#include "runtime/io/safetensors.h"
+
+namespace floe {
+namespace {
+
+std::string file_checksum(const std::filesystem::path& file) {
+  ContentHash hash;
+  hash.add_file(file);
+  return fmt::format("{:016x}", hash.value());
+}
+
+int64_t recorded_count(const Settings& fields, const std::string& key, int64_t least) {
+  const auto count = fields.get<int64_t>(key);
+  if (count < least || count > INT32_MAX) refuse("{}: \"{}\" cannot be {}", fields.origin(), key, count);
+  return count;
+}
+
+PlanChoice recorded_plan(const Settings& fields) {
+  const auto count = [&](const char* key) { return static_cast<int>(recorded_count(fields, key, 1)); };
+  return {count("replicas"),
+          {count("stages"), count("rounds"), fields.get<bool>("overlap")},
+          fields.get<std::vector<int32_t>>("cuts"),
+          count("micro_batch_rows"),
+          count("micro_batch_tokens")};
+}
+
+}  // namespace
+
+std::string record_as_json(const CheckpointRecord& record) {
+  const PlanChoice& plan = record.plan;
+  const nlohmann::json json = {{"format", kCheckpointFormat},
+                               {"step", record.step},
+                               {"interrupted", record.interrupted},
+                               {"best_score", record.best_score},  // null while there is none
+                               {"optimizer",
+                                {{"updates", record.updates},
+                                 {"loss_scale", record.loss_scale},
+                                 {"updates_at_scale", record.updates_at_scale},
+                                 {"skipped_in_a_row", record.skipped_in_a_row}}},
+                               {"rank_pattern", record.rank_pattern},
+                               {"settings", record.settings},
+                               {"plan",
+                                {{"replicas", plan.replicas},
+                                 {"stages", plan.shape.stages},
+                                 {"rounds", plan.shape.rounds},
+                                 {"overlap", plan.shape.overlap},
+                                 {"cuts", plan.cuts},
+                                 {"micro_batch_rows", plan.examples},
+                                 {"micro_batch_tokens", plan.tokens}}}};
+  return json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+CheckpointRecord parse_record(std::string_view text, const std::string& origin) {
+  const Settings fields = Settings::parse(text, origin);
+  if (const int64_t format = recorded_count(fields, "format", 1); format > kCheckpointFormat) {
+    refuse("{} has checkpoint format {}, and this release reads up to {}; resume with a later release of Floe", origin,
+           format, kCheckpointFormat);
+  }
+  const Settings optimizer = fields.child("optimizer"), pattern = fields.child("rank_pattern"),
+                 settings = fields.child("settings");
+  CheckpointRecord record{.step = recorded_count(fields, "step", 1),
+                          .interrupted = fields.get<bool>("interrupted"),
+                          .best_score = fields.find<double>("best_score").value_or(INFINITY),
+                          .updates = recorded_count(optimizer, "updates", 0),
+                          .updates_at_scale = recorded_count(optimizer, "updates_at_scale", 0),
+                          .skipped_in_a_row = recorded_count(optimizer, "skipped_in_a_row", 0),
+                          .loss_scale = optimizer.get<double>("loss_scale"),
+                          .plan = recorded_plan(fields.child("plan"))};
+  if (record.loss_scale < 1) refuse("{}: \"loss_scale\" cannot be {}", origin, record.loss_scale);
+  for (const std::string& name : pattern.keys()) record.rank_pattern[name] = pattern.get<std::vector<bool>>(name);
+  for (const std::string& name : settings.keys()) record.settings[name] = settings.get<std::string>(name);
+  return record;
+}
+
+void write_adapter_state(const std::filesystem::path& file, const AdapterState& state, int64_t rank) {
+  std::vector<TensorSpec> specs;
+  std::map<std::string, std::span<const float>> values;
+  const auto add = [&](const std::string& name, const std::vector<float>& part, std::vector<int64_t> shape) {
+    specs.push_back({name, DType::F32, std::move(shape)});
+    values[name] = part;
+  };
+  for (const auto& [module, weights] : state) {
+    add(module + ".lora_A", weights.a, {rank, weights.in});
+    add(module + ".lora_B", weights.b, {weights.out, rank});
+    if (!weights.e.empty()) add(module + ".lora_E", weights.e, {rank, 1});
+  }
+  SafetensorsWriter writer(file, std::move(specs));
+  for (const auto& [name, part] : values) writer.write(name, std::as_bytes(part));
+  writer.commit();
+}
+
+AdapterWeights ModuleShape::zeros() const {
+  return {in, out, std::vector<float>(rank * in), std::vector<float>(out * rank), std::vector<float>(gated ? rank : 0)};
+}
+
+AdapterWeights read_module_state(const SafetensorsFile& file, const ModuleShape& shape) {
+  const auto part = [&](const char* suffix, int64_t rows, int64_t columns) {
+    const StoredTensor* tensor = file.find(shape.module + suffix);
+    if (tensor == nullptr || tensor->dtype != DType::F32 || tensor->shape != std::vector{rows, columns}) {
+      refuse("{} has no {}{} of F32 [{}, {}], which this model and adapter need", file.origin(), shape.module, suffix,
+             rows, columns);
+    }
+    return to_floats(*tensor);
+  };
+  return {shape.in, shape.out, part(".lora_A", shape.rank, shape.in), part(".lora_B", shape.out, shape.rank),
+          shape.gated ? part(".lora_E", shape.rank, 1) : std::vector<float>()};
+}
+
+void write_checksums(const std::filesystem::path& folder) {
+  nlohmann::json checksums;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    checksums[entry.path().filename().string()] = file_checksum(entry.path());
+  }
+  write_file(folder / kChecksumsFile, checksums.dump());
+}
+
+void verify_checksums(const std::filesystem::path& folder) {
+  const Settings checksums = read_settings(folder / kChecksumsFile);
+  if (!checksums.has(kCheckpointRecordFile)) refuse("{} does not list {}", checksums.origin(), kCheckpointRecordFile);
+  for (const std::string& name : checksums.keys()) {
+    const std::filesystem::path file = folder / name;
+    std::error_code error;
+    if (name.find('/') != std::string::npos || !is_regular_file(file, error)) {
+      refuse("{} lists {:.100}, which is not a file beside it", checksums.origin(), name);
+    }
+    if (file_checksum(file) != checksums.get<std::string>(name))
+      refuse("{} does not match its checksum", file.string());
+  }
+}
+
+}  // namespace floe

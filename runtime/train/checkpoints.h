@@ -1,0 +1,41 @@
+#pragma once
+
+#include "runtime/train/optimizer.h"
+#include "runtime/train/run_folder.h"
+#include "runtime/train/run_settings.h"
+
+namespace floe {
+
+// Moves a run's state between all ranks and the leading rank's disk. Every call but the getters is collective.
+class Checkpoints {
+ public:
+  // `folder` is null on all but the leading rank. With --resume, finds where to go on from and says what has changed.
+  Checkpoints(const Job& job, const TrainingSetup& setup, const Machine& machine, const RunFolder* folder);
+
+  // Step 0 for a run that starts afresh.
+  const CheckpointRecord& start() const { return start_; }
+  // Whether --resume found nothing left to do.
+  bool finished() const { return finished_; }
+
+  // The checkpoint's own plan if that is possible here, so that the run goes on bit for bit; else a new one.
+  Plan plan(const Machine& machine) const;
+  void restore(const Engine& engine, Optimizer& optimizer) const;
+
+  // `record` has the step, `interrupted` and the best score; the rest is filled in.
+  void save(CheckpointRecord record, const Engine& engine, const Optimizer& optimizer) const;
+  // Only the PEFT adapter, which is gathered already. Not collective.
+  void save_adapter(const std::filesystem::path& folder, const AdapterState& state, const Optimizer& optimizer) const;
+
+ private:
+  void find_start();
+  void restore_buffer(const Engine& engine, const std::string& file_name, const Tensor& flat) const;
+
+  const Job& job_;
+  const TrainingSetup& setup_;
+  const RunFolder* folder_;
+  RunSettings settings_;
+  CheckpointRecord start_;
+  bool finished_ = false;
+};
+
+}  // namespace floe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/train/checkpoint_files.h"
+#include "runtime/train/training_setup.h"
+
+namespace floe {
+
+// The values in effect, however the flags spelled them. Files count by their content, so they may move.
+RunSettings run_settings(const Options& options, const TrainingSetup& setup, const Machine& machine);
+
+// A line for each setting that differs. Refuses a change under which the saved tensors would mean nothing.
+std::string changed_settings(const RunSettings& saved, const RunSettings& now, const std::filesystem::path& checkpoint);
+
+}  // namespace floe
