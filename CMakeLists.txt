@@ -32,6 +32,12 @@ if(FLOE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+option(FLOE_FUZZ "Build the fuzzers and nothing else; needs clang" OFF)
+if(FLOE_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED COMPONENTS CXX)

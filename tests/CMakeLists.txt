@@ -1,4 +1,5 @@
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/")
 add_executable(floe_tests ${test_sources})
 target_link_libraries(floe_tests PRIVATE floe_tools doctest::doctest)
 target_compile_options(floe_tests PRIVATE -O0)

@@ -33,6 +33,11 @@ struct Tokenizer::Parts {
       added_by_content[token.content] = token.id;
       size = std::max(size, token.id + 1);
     }
+    for (const std::vector<int32_t>* ids : {&spec.start_ids, &spec.end_ids}) {
+      for (const int32_t id : *ids) {
+        if (id < 0 || id >= size) refuse("its post_processor adds the id {}, which is not in the vocabulary", id);
+      }
+    }
   }
 
   void encode(const TextSplitter& rules, TextSegment segment, bool at_start, std::vector<int32_t>& ids) const {

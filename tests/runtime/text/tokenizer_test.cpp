@@ -108,6 +108,7 @@ TEST_CASE("tokenizers outside the supported kinds are refused by name") {
            {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
            {R"({"model": {"merges": ["a zz"]}})", "merge 1"},
            {R"({"model": {"vocab": {"zz": -1}}})", "token id -1"},
+           {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [512]}}}})", "adds the id 512"},
            {R"({"model": {"merges": [7]}})", "malformed"}}) {
     const char* change = patch;
     CHECK_CONTAINS(refusal([&] { patched_tokenizer(change); }), cause);
