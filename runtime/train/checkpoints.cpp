@@ -51,9 +51,9 @@ void Checkpoints::find_start() {
            checkpoint.string(), setup_.total_steps, changes);
   }
   if (!changes.empty()) job_.console.say(fmt::format("warning: changed since {}:{}", checkpoint.string(), changes));
-  // A final adapter from a shorter run may lie there too, so the checkpoint must have been this length's last.
-  finished_ =
-      start_.step == setup_.total_steps && !start_.interrupted && changes.empty() && folder_->has_final_adapter();
+  // A final adapter from a shorter run may lie there too, so the checkpoint must have been its own run's last.
+  const bool same_length = start_.settings[kStepsSetting] == settings_.at(kStepsSetting);
+  finished_ = start_.step == setup_.total_steps && !start_.interrupted && same_length && folder_->has_final_adapter();
   job_.console.say(finished_ ? fmt::format("The run has finished its {} steps. The adapter is in {}", *step, output)
                              : fmt::format("Resuming from {}", checkpoint.string()));
 }

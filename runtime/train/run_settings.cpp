@@ -89,7 +89,7 @@ RunSettings run_settings(const Options& options, const TrainingSetup& setup, con
   note("--objective", options.dpo ? "dpo" : "sft");
   if (options.dpo) note("--dpo-beta", options.dpo_beta);
 
-  note("the number of steps (--epochs, --max-steps)", setup.total_steps);
+  note(kStepsSetting, setup.total_steps);
   note("--batch-size", options.batch_size);
   note("--learning-rate", options.learning_rate);
   note("--lr-scheduler", std::array{"constant", "linear", "cosine"}.at(static_cast<size_t>(options.lr_scheduler)));

@@ -5,6 +5,8 @@
 
 namespace floe {
 
+constexpr const char* kStepsSetting = "the number of steps (--epochs, --max-steps)";
+
 // The values in effect, however the flags spelled them. Files count by their content, so they may move.
 RunSettings run_settings(const Options& options, const TrainingSetup& setup, const Machine& machine);
 

@@ -194,7 +194,8 @@ TEST_CASE("resume: earlier output is never overwritten") {
   const auto content = [&] { return run.adapter("out") + file_content(run.folder / "out/metrics.jsonl"); };
   const std::string first = content();
   CHECK_CONTAINS(ends_with_status(2, run.train("out", 4)), "add --resume");
-  CHECK_CONTAINS(ends_with_status(0, run.train("out", 4, kResume), 2), "has finished its 4 steps");
+  CHECK_CONTAINS(ends_with_status(0, run.train("out", 4, {"--resume", "--lora-alpha", "8"}), 2),
+                 "has finished its 4 steps");
   remove_all(run.folder / "out/checkpoint-4");
   CHECK_CONTAINS(ends_with_status(0, run.train("out", 5, kResume)), "left as it is");
   CHECK((content() == first));
