@@ -6,7 +6,7 @@
 
 #include "model/model.h"
 #include "runtime/io/peft.h"
-#include "tools/spellings.h"
+#include "tools/arguments.h"
 
 namespace floe {
 namespace {
@@ -59,7 +59,7 @@ class Flags {
   }
 
   void list(const std::string& name, std::vector<std::string>& target, const std::string& help) {
-    app_.add_option(name, target, help)->delimiter(',')->type_name("A,B")->group(title_);
+    app_.add_option(name, target, help)->allow_extra_args(false)->delimiter(',')->type_name("A,B")->group(title_);
   }
 
   void numbers(const std::string& name, std::vector<int>& target, const std::string& help) {
@@ -67,6 +67,7 @@ class Flags {
       for (const std::string& value : values) target.push_back(static_cast<int>(whole_number(name, value, 0, 1 << 20)));
     };
     app_.add_option_function<std::vector<std::string>>(name, take, help)
+        ->allow_extra_args(false)
         ->delimiter(',')
         ->type_name("N,M")
         ->group(title_);
@@ -108,9 +109,9 @@ void model_flags(Flags& flags, Options& o, int groups) {
     for (const std::string& name : shape_names()) shapes.emplace_back(name, name);
     flags.choice("--shape", o.shape, shapes, "Instead of --model: random weights of this shape");
   }
-  flags.choice<Quant>("--quant", o.quant,
-                      {{"nf4", Quant::Nf4}, {"fp4", Quant::Fp4}, {"int8", Quant::Int8}, {"none", Quant::None}},
-                      "The frozen weights' format (the checkpoint's own, else nf4 for text and int8 for Whisper)");
+  flags.choice<Quant>(
+      "--quant", o.quant, {{"nf4", Quant::Nf4}, {"fp4", Quant::Fp4}, {"int8", Quant::Int8}, {"none", Quant::None}},
+      "The frozen weights' format (the checkpoint's own, else nf4 for text and int8 for Whisper; none for merge)");
   flags.toggle("--no-double-quant", o.no_double_quant, "Keep 4-bit weights' scales in fp32");
   flags.text("--init-adapter", "DIR", o.init_adapter,
              "A PEFT adapter to apply or start from; it brings its own settings");
@@ -266,6 +267,26 @@ void declare(Flags& flags, Options& o, int groups) {
   if ((groups & (kSizingFlags | kEvalFlags)) != 0) flags.toggle("--json", o.json, "Print one JSON object");
 }
 
+std::map<std::string, FlagKind> kinds_of(const CLI::App& app) {
+  std::map<std::string, FlagKind> kinds;
+  for (const CLI::Option* option : app.get_options()) {
+    kinds[option->get_name()] = option->get_expected_min() == 0  ? FlagKind::Toggle
+                                : option->get_delimiter() == ',' ? FlagKind::List
+                                                                 : FlagKind::Value;
+  }
+  return kinds;
+}
+
+bool is_any_commands_flag(const std::string& name) {
+  return std::ranges::any_of(all_commands(), [&](const Command& command) {
+    CLI::App app;
+    Flags flags(app);
+    Options unused;
+    declare(flags, unused, command.flags);
+    return kinds_of(app).contains(name);
+  });
+}
+
 void check_combinations(const Options& o) {
   if (!o.model.empty() && !o.shape.empty()) refuse("--model and --shape both name the model; leave out one");
   if (!o.shape.empty() && !o.data.empty())
@@ -284,11 +305,10 @@ ParsedFlags parse_flags(const Command& command, std::vector<std::string> argumen
   ParsedFlags parsed;
   CLI::App app(command.summary, fmt::format("floe {}", command.name));
   app.footer(fmt::format("Examples:\n{}", command.examples));
-  app.set_config("--config", "", "A TOML file of flags, which the command line overrides")->type_name("FILE");
-  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.add_option("--config")->description("A TOML file of flags, which the command line overrides")->type_name("FILE");
   Flags flags(app);
   declare(flags, parsed.options, command.flags);
-  arguments = respell(arguments);
+  arguments = plain_arguments(arguments, {command.name, kinds_of(app), is_any_commands_flag}, parsed.notes);
   std::ranges::reverse(arguments);  // as CLI11 takes them
   try {
     app.parse(arguments);

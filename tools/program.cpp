@@ -42,6 +42,7 @@ void run_program(const World& world, std::vector<std::string> arguments) {
   world.watchdog().set_timeout(flags.options.timeout);
   world.require_same(flags.settings, "flags");
   Console console(world.leads(), flags.options.progress);
+  for (const std::string& note : flags.notes) console.say(note);
   if (demo) {
     std::string line = "No flags were given, so this runs the example:\n  ./train";
     for (const std::string& argument : arguments) line += " " + argument;
