@@ -70,6 +70,25 @@ void write_tiny_llama(const std::filesystem::path& folder, const std::string& ch
   write_checkpoint(folder, config, tensors);
 }
 
+void write_tiny_opt(const std::filesystem::path& folder, const std::string& changes) {
+  const nlohmann::json config = patched(R"({"model_type": "opt", "hidden_size": 64, "ffn_dim": 96,
+    "num_hidden_layers": 2, "num_attention_heads": 1, "max_position_embeddings": 64, "eos_token_id": 2})",
+                                        changes);
+  const int64_t width = config["hidden_size"], positions = config["max_position_embeddings"];
+  std::vector<TensorSpec> tensors{{"model.decoder.embed_tokens.weight", DType::F32, {config["vocab_size"], width}},
+                                  {"model.decoder.embed_positions.weight", DType::F32, {positions + 2, width}}};
+  for (const char* part : {"weight", "bias"}) {
+    tensors.push_back({fmt::format("model.decoder.final_layer_norm.{}", part), DType::F32, {width}});
+    for (int block = 0; block < config["num_hidden_layers"]; ++block) {
+      for (const char* norm : {"self_attn", "final"}) {
+        const std::string name = fmt::format("model.decoder.layers.{}.{}_layer_norm.{}", block, norm, part);
+        tensors.push_back({name, DType::F32, {width}});
+      }
+    }
+  }
+  write_checkpoint(folder, config, tensors);
+}
+
 void write_tiny_whisper(const std::filesystem::path& folder, const std::string& changes) {
   const nlohmann::json config = patched(R"({"model_type": "whisper", "d_model": 64, "num_mel_bins": 80,
     "encoder_layers": 1, "encoder_attention_heads": 1, "encoder_ffn_dim": 96, "max_target_positions": 32,
