@@ -51,6 +51,11 @@ struct Strip {
   }
 
   template <class T>
+  __device__ __forceinline__ Patch basis(const Side<T>& side, int adapter) const {
+    return fetch(side.adapters.parts[adapter].basis, 0, side.adapters.rank);
+  }
+
+  template <class T>
   __device__ __forceinline__ void put(const Patch& patch, Matrix<T> to, int row, int offset = 0) const {
     for (int lower = 0; lower < 2; ++lower) {
       const int own = row + lane() / 4 + 8 * lower;
@@ -82,11 +87,11 @@ using WarpSums = float2[2][kWarps][kAdapters * 4][32];
 
 template <class T, int kAdapters>
 __device__ __forceinline__ void project(const Side<T>& side, const Strip& strip, int row, const Patch* patches,
-                                        WarpSums<kAdapters>& all_sums) {
+                                        const Patch* bases, WarpSums<kAdapters>& all_sums) {
   auto& sums = all_sums[row / 16 % 2];
 #pragma unroll
   for (int adapter = 0; adapter < kAdapters; ++adapter) {
-    const Patch basis = strip.fetch(side.adapters.parts[adapter].basis, 0, side.adapters.rank);
+    const Patch& basis = bases[adapter];
     const uint4 &upper = patches[adapter].rows[0], &lower = patches[adapter].rows[1];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -150,6 +155,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const Strip strip(x.rows, out.cols);
   Patch next_gate = strip.fetch(x, strip.first_row, strip.end_row),
         next_up = strip.fetch(x, strip.first_row, strip.end_row, out.cols);
+  const Patch basis = strip.basis(down, 0);
   uint32_t most = 0;
   for (int row = strip.first_row; row < strip.end_row; row += 16) {
     const Patch gate = next_gate, up = next_up;
@@ -164,7 +170,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
     strip.put(activated, out, row);
     if (down.largest != nullptr) most = larger_magnitudes(most, activated);
-    project<T, 1>(down, strip, row, &activated, sums);
+    project<T, 1>(down, strip, row, &activated, &basis, sums);
   }
   if (down.largest != nullptr) raise_largest(down.largest, fmaxf(unpack<T>(most).x, unpack<T>(most).y));
 }
@@ -181,12 +187,16 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto fetch = [&](int row) {
     for (int i = 0; i < 3; ++i) next[i] = strip.fetch(i < 2 ? x : d_out, row, strip.end_row, i == 1 ? d_out.cols : 0);
   };
+  const auto fetch_coefficients = [&](int row) {
+    d_a.fetch(down, 0, strip, row);
+    for (int i = 0; i < 2; ++i) d_b[i].fetch(up, i, strip, row);
+  };
+  const Patch bases[2] = {strip.basis(up, 0), strip.basis(up, 1)};
   fetch(strip.first_row);
+  fetch_coefficients(strip.first_row);
   uint32_t most = 0;
   for (int row = strip.first_row; row < strip.end_row; row += 16) {
     Patch patches[3] = {next[0], next[1], next[2]};  // gate, up and d_out, then d_gate, d_up and the activation
-    d_a.fetch(down, 0, strip, row);
-    for (int i = 0; i < 2; ++i) d_b[i].fetch(up, i, strip, row);
     fetch(row + 16);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
@@ -210,7 +220,8 @@ __global__ void __launch_bounds__(kThreads, 1)
       d_b[i].add(patches[i]);
     }
     d_a.add(patches[2]);
-    project<T, 2>(up, strip, row, patches, sums);
+    fetch_coefficients(row + 16);
+    project<T, 2>(up, strip, row, patches, bases, sums);
   }
   d_a.write(down, 0, strip);
   for (int i = 0; i < 2; ++i) d_b[i].write(up, i, strip);

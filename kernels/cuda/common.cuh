@@ -66,6 +66,7 @@ __device__ __forceinline__ uint4 pack(const Eight& v) {
 
 __device__ __forceinline__ uint4 load_raw(const void* at) { return *static_cast<const uint4*>(at); }
 __device__ __forceinline__ void store_raw(void* at, uint4 raw) { *static_cast<uint4*>(at) = raw; }
+__device__ __forceinline__ void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 template <class T>
 __device__ __forceinline__ Eight load(const T* at) {

@@ -64,11 +64,16 @@ struct Coded {
     }
   }
 
-  // The weights times `factor`. `tables` is in shared memory.
+  // `tables` is in shared memory.
+  __device__ __forceinline__ float block_scale(const QuantTables& tables) const {
+    return packed_scale < 0 ? scale : tables.scales[packed_scale] * scale + tables.scale_offset;
+  }
+
+  // The weights times `factor`.
   __device__ __forceinline__ Eight decode(const QuantTables& tables, int eight = 0, float factor = 1) const {
     Eight values;
     if constexpr (kBits == 4) {
-      factor *= packed_scale < 0 ? scale : tables.scales[packed_scale] * scale + tables.scale_offset;
+      factor *= block_scale(tables);
       for (int i = 0; i < 8; ++i) values[i] = tables.values[words.at[eight] >> (i ^ 1) * 4 & 15] * factor;
     } else if constexpr (kBits == 8) {
       // A byte set into the mantissa of 2^23 converts faster than an integer does.

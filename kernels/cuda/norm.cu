@@ -82,8 +82,10 @@ struct NormRow {
 template <class T, int kThreads, int kEights>
 __global__ void __launch_bounds__(block_threads(kThreads))
     norm_kernel(NormWeights<T> weights, Matrix<T> x, Matrix<T> out) {
-  follow_previous_kernel();
   NormRow<T, kThreads, kEights> norm(weights, x);
+  // With the few rows of generation, nothing else hides the wait for the weights.
+  if (blockIdx.x == 0) norm.each([&](int, int column) { prefetch(weights.weight + column); });
+  follow_previous_kernel();
   if (norm.row >= x.rows) return;
   norm.fetch(x, norm.raw);
   norm.measure();

@@ -101,6 +101,7 @@ struct Matmul {
 };
 
 // out = x W' + bias + addend straight from the quantised matrices, for the few rows of a generation step.
+// A GPU reads the matrices while the op before this one still runs, so that op must not write them.
 struct QuantMatmul {
   static constexpr int64_t kMaxRows = 32;
   static constexpr int64_t kDepthStep = 128;  // must divide x.cols

@@ -22,6 +22,7 @@ void Decoding::finish_groups(const Engine& engine, ClipSource* clips, std::vecto
   const Model& model = engine.model;
   const int64_t places = executor.capacity().examples;
   executor.clear_caches();
+  std::vector<float> logits;
   for (bool first = true;; first = false) {
     std::vector<PackedBatch> batches(groups.size());
     std::vector<std::vector<int64_t>> active(groups.size());
@@ -41,7 +42,8 @@ void Decoding::finish_groups(const Engine& engine, ClipSource* clips, std::vecto
 
     std::vector<double> chosen(groups.size() * places);
     const auto scored = [&](int group, const Batch& batch) {
-      std::vector<float> logits = engine.backend().download_floats(batch.logits);
+      logits.resize(batch.logits.size());
+      engine.backend().download(batch.logits, logits.data());
 #pragma omp parallel for if (batch.logits.rows > 4)
       for (int64_t row = 0; row < batch.logits.rows; ++row) {
         const int64_t place = active[group][row];

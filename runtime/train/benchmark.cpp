@@ -8,7 +8,7 @@ namespace floe {
 namespace {
 
 // Long enough on a GPU for the products' algorithms to settle and the clocks to reach what the GPU sustains.
-int warm_up_steps(const Backend& backend) { return backend.dtype() == DType::F32 ? 1 : 4; }
+int warm_up_steps(const Backend& backend) { return backend.dtype() == DType::F32 ? 1 : 8; }
 constexpr int64_t kTimedSteps = 7;
 
 double median(std::vector<double> values) {

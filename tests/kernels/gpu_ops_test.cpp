@@ -246,11 +246,12 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
   TEST_CASE("GPU: products straight from quantised weights") {
     for (const QuantFormat& format : kFormats) {
       compare_back_ends([&](OpRig& rig) {
-        const std::array stack{rig.quantised(format, 72, 1152), rig.quantised(format, 24, 1152)};
+        const std::array stack{rig.quantised(format, 72, 1152), rig.quantised(format, 24, 1152),
+                               rig.quantised({Quant::None}, 8, 1152)};
         for (const int64_t rows : {1, 7, 19, 32}) {
-          const Tensor out = rig.blank(rows, 96);
+          const Tensor out = rig.blank(rows, 104);
           rig.backend.run(
-              ops::QuantMatmul{rig.random(rows, 1152, 1, 8), stack, out, rig.random(1, 96), rig.random(rows, 96)});
+              ops::QuantMatmul{rig.random(rows, 1152, 1, 8), stack, out, rig.random(1, 104), rig.random(rows, 104)});
           rig.keep(out);
         }
       });
