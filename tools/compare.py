@@ -18,6 +18,7 @@ import bitsandbytes
 import peft
 import torch
 import transformers
+from real_shapes import random_model
 
 PROJECTIONS = {
     "llama": "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj",
@@ -76,21 +77,9 @@ def time_floe(program: str, work: Workload) -> tuple[float, float]:
     return result[f"{work.unit}_per_second_per_gpu"], result["peak_bytes"]
 
 
-def config_of(shape: str) -> Any:
-    if shape == "llama-2-7b":
-        return transformers.LlamaConfig(max_position_embeddings=4096)
-    if shape == "llama-3-8b":
-        return transformers.LlamaConfig(vocab_size=128256, intermediate_size=14336, num_key_value_heads=8)
-    sizes = {"layers": 32, "attention_heads": 20, "ffn_dim": 5120}
-    sides = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sizes.items()}
-    return transformers.WhisperConfig(d_model=1280, **sides)
-
-
 def quantised_model(work: Workload, dtype: torch.dtype) -> Any:
     """int8 for Whisper and double-quantised NF4 for Llama, swapped in place so that nothing goes to disk."""
-    loader = transformers.AutoModelForSpeechSeq2Seq if work.speech else transformers.AutoModelForCausalLM
-    with torch.device("cuda"):
-        model = loader.from_config(config_of(work.shape), dtype=dtype)
+    model = random_model(work.shape, dtype)
     for name in [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]:
         if ".layers." not in name:
             continue

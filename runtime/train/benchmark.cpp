@@ -7,9 +7,22 @@
 namespace floe {
 namespace {
 
-// Long enough on a GPU for the products' algorithms to settle and the clocks to reach what the GPU sustains.
-int warm_up_steps(const Backend& backend) { return backend.dtype() == DType::F32 ? 1 : 8; }
 constexpr int64_t kTimedSteps = 7;
+
+// Long enough on a GPU for the products' algorithms to settle and the clocks to reach what the GPU sustains.
+// Returns the steps taken.
+int64_t warm_up(Trainer& trainer, const Engine& engine) {
+  constexpr double kEnoughSeconds = 5;
+  const int64_t enough_steps = engine.backend().dtype() == DType::F32 ? 1 : 8;
+  int64_t steps = 0;
+  for (double spent = 0; steps < enough_steps && spent < kEnoughSeconds; ++steps) {
+    double seconds = trainer.step(steps).seconds;
+    engine.grid.all.sum({&seconds, 1}, "warming up");
+    spent += seconds / engine.grid.all.size();
+  }
+  trainer.activity.reset();
+  return steps;
+}
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -41,14 +54,11 @@ std::vector<ProfileLine> profile_step(Trainer& trainer, Backend& backend, int64_
 Benchmark run_benchmark(const Job& job, const TrainingSetup& setup, const Engine& engine) {
   Trainer trainer(job, setup, engine);
   const Group& all = engine.grid.all;
-  const int64_t warm_up = warm_up_steps(engine.backend()),
-                steps = warm_up + job.options.max_steps.value_or(kTimedSteps);
+  const int64_t first = warm_up(trainer, engine), steps = job.options.max_steps.value_or(kTimedSteps);
   std::vector<double> rates, seconds, work;
   for (int64_t step = 0; step < steps; ++step) {
-    if (step == warm_up) trainer.activity.reset();
-    const StepResult result = trainer.step(step);
+    const StepResult result = trainer.step(first + step);
     job.console.progress("step", step + 1, steps, fmt::format("loss {:.4f}", result.scores.loss));
-    if (step < warm_up) continue;
     seconds.push_back(result.seconds);
     work.push_back(static_cast<double>(result.work));
     rates.push_back(work.back() / result.seconds / all.size());
@@ -57,7 +67,7 @@ Benchmark run_benchmark(const Job& job, const TrainingSetup& setup, const Engine
                       std::vector<double>(all.size())};
   benchmark.peak_bytes[all.rank()] = static_cast<double>(engine.backend().allocated_bytes());
   all.sum(benchmark.peak_bytes, "collecting memory figures");
-  if (job.options.profile) benchmark.profile = profile_step(trainer, engine.backend(), steps);
+  if (job.options.profile) benchmark.profile = profile_step(trainer, engine.backend(), first + steps);
   if (!job.options.trace.empty()) trainer.activity.write_trace(engine.grid, job.options.trace);
   return benchmark;
 }
