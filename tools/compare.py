@@ -144,31 +144,31 @@ def time_peer_generation() -> None:
     for prompts in (1, 32):
         ids = torch.randint(3, 32000, (prompts, 128), device="cuda")
 
-        def generate(tokens: int = 128, ids: torch.Tensor = ids) -> None:
-            model.generate(ids, do_sample=False, min_new_tokens=tokens, max_new_tokens=tokens, pad_token_id=0)
+        def generate(ids: torch.Tensor = ids) -> None:
+            model.generate(ids, do_sample=False, min_new_tokens=128, max_new_tokens=128, pad_token_id=0)
 
-        generate(4)
-        rate = prompts * 128 / median_seconds(generate, warm_up=0, timed=1)
+        rate = prompts * 128 / median_seconds(generate, warm_up=1, timed=1)
         print(f"The peer generates {rate:,.0f} tokens/s for {prompts} prompt(s) of 128 tokens.", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="|".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), help="default: all")
     parser.add_argument("--floe", default="./floe")
-    parser.add_argument("--generation", action="store_true", help="also time the peer's greedy generation")
+    parser.add_argument("--generation", action="store_true", help="time the peer's greedy generation instead")
     args = parser.parse_args()
     versions = ", ".join(f"{one.__name__} {one.__version__}" for one in (torch, transformers, peft, bitsandbytes))
-    print(f"{torch.cuda.get_device_name()}; {versions}\n\n| Work | Floe | Peer | Ratio |\n|---|---|---|---|")
-    for name in args.workloads:
+    print(f"{torch.cuda.get_device_name()}; {versions}\n")
+    if args.generation:
+        return time_peer_generation()
+    print("| Work | Floe | Peer | Ratio |\n|---|---|---|---|")
+    for name in args.workloads or WORKLOADS:
         work = WORKLOADS[name]
         results = [time_floe(args.floe, work), time_peer(work)]
         gc.collect()
         torch.cuda.empty_cache()
         cells = " | ".join(f"{rate:,.1f} ({peak / 2**30:.1f} GiB)" for rate, peak in results)
         print(f"| {name}, {work.unit}/s | {cells} | {results[0][0] / results[1][0]:.2f} |", flush=True)
-    if args.generation:
-        time_peer_generation()
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(256, kBits < 16 && kGroups == 1 ? 2 : 1)
   const int first = blockIdx.x * kOutputs, first_column = warp() * kStep + lane() % 4 * 32;
   if (first >= matrix.rows || matrix.bits != kBits) return follow_previous_kernel();
 
-  // The weights are on their way while the kernel before this one still runs.
+  // The first weights and the tables are read while the kernel before this one still runs.
   Coded<T, kBits, 4> next[4];
   const auto fetch = [&](int column) {
     if (column >= x.cols) return;
@@ -62,10 +62,6 @@ __global__ void __launch_bounds__(256, kBits < 16 && kGroups == 1 ? 2 : 1)
     for (int i = 0; i < 4; ++i) next[i].fetch(matrix, min(first + 8 * i + lane() / 4, matrix.rows - 1), column);
   };
   fetch(first_column);
-  const int row_bytes = matrix.cols / 8 * kBits, own_bytes = min(kOutputs, matrix.rows - first) * row_bytes;
-  for (int at = threadIdx.x * 128; at < own_bytes; at += 256 * 128) {
-    prefetch(matrix.codes + static_cast<size_t>(first) * row_bytes + at);
-  }
   shared.decoder.stage(matrix);
   follow_previous_kernel();
 

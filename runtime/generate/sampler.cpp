@@ -14,7 +14,7 @@ int32_t sample_token(std::span<const float> logits, const GenerationOptions& opt
   struct Candidate {
     float scaled;  // the log of its probability, relative to the best one's
     int32_t token;
-    auto operator<=>(const Candidate&) const = default;
+    auto operator<=>(const Candidate&) const = default;  // NOLINT(modernize-use-nullptr): a false finding
   };
   std::vector<Candidate> candidates;
   for (int32_t token = 0; token < std::ssize(logits); ++token) {

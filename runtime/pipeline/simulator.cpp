@@ -1,6 +1,7 @@
 #include "runtime/pipeline/simulator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/error.h"
 
@@ -107,9 +108,7 @@ std::string Timeline::draw(int columns) const {
     for (const auto& [task, start, end] : stages[index]) {
       if (!task) continue;
       const auto mark = static_cast<char>(task->backward ? 'a' + task->micro_batch % 10 : '0' + task->micro_batch % 10);
-      const auto column = [&](double moment) {
-        return line.begin() + static_cast<int>(moment / seconds * columns + 0.5);
-      };
+      const auto column = [&](double moment) { return line.begin() + std::lround(moment / seconds * columns); };
       std::fill(column(start), column(end), mark);
     }
     picture += fmt::format("stage {:<2} {}\n", index, line);

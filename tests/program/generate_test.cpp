@@ -101,8 +101,9 @@ TEST_CASE("each family's loss and greedy tokens are those of transformers") {
 }
 
 TEST_CASE("1, 7 and 9 prompts on 4 ranks come back once, in order, as on one rank") {
-  for (const auto& [prompts, stages] : std::vector<std::pair<int, std::string>>{{1, "1"}, {7, "4"}, {9, "2"}}) {
-    CAPTURE(prompts);
+  for (const auto& layout : std::vector<std::pair<int, std::string>>{{1, "1"}, {7, "4"}, {9, "2"}}) {
+    INFO("stages: ", layout.second);
+    const auto& [prompts, stages] = layout;
     const Generating job(prompts);
     const Arguments flags{"--temperature", prompts == 7 ? "0" : "1", "--batch-size", "8"};
     const std::string alone = job.output(flags);

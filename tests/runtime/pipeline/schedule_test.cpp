@@ -101,7 +101,8 @@ TEST_CASE("schedules: wrong ones are caught") {
       for (Action& action : schedules[stage]) {
         if (action.kind == Action::Kind::Compute) separate.push_back(action);
         if (action.kind != Action::Kind::Exchange) continue;
-        std::ranges::stable_partition(action.tasks, [&](const Task& task) { return task.slice == stage; });
+        std::stable_partition(action.tasks.begin(), action.tasks.end(),
+                              [&](const Task& task) { return task.slice == stage; });
         for (const Task& task : action.tasks) {
           separate.push_back({Action::Kind::Exchange, {task}});
           separate.push_back({Action::Kind::Await, {}, exchanges++});
