@@ -15,17 +15,6 @@ namespace {
 constexpr int kRankTimeout = 4;
 const Arguments kShortTimeout{"--timeout", std::to_string(kRankTimeout)};
 
-// Each rank first leaves its process id in `folder`, as rank-N.
-Arguments with_rank_files(Arguments command, const TempFolder& folder) {
-  const auto program = std::ranges::find(command, "-np") + 2;
-  command.insert(program, {"sh", "-c", R"(echo $$ > "$0/rank-$OMPI_COMM_WORLD_RANK"; exec "$@")", folder.path()});
-  return command;
-}
-
-pid_t id_of_rank(const TempFolder& folder, int rank) {
-  return std::stoi(file_content(folder / fmt::format("rank-{}", rank)));
-}
-
 // The first word after `key` in the process's status, or nothing once it is gone.
 std::string process_status(pid_t process, const std::string& key) {
   std::ifstream status(fmt::format("/proc/{}/status", process));

@@ -20,6 +20,17 @@ inline void wait_until(const std::function<bool()>& reached) {
   }
 }
 
+// Each rank first leaves its process id in `folder`, as rank-N.
+inline Arguments with_rank_files(Arguments command, const TempFolder& folder) {
+  const auto program = std::ranges::find(command, "-np") + 2;
+  command.insert(program, {"sh", "-c", R"(echo $$ > "$0/rank-$OMPI_COMM_WORLD_RANK"; exec "$@")", folder.path()});
+  return command;
+}
+
+inline pid_t id_of_rank(const TempFolder& folder, int rank) {
+  return std::stoi(file_content(folder / fmt::format("rank-{}", rank)));
+}
+
 // A tiny Llama and its rows, trained with dropout and AdaLoRA so that every kind of state matters.
 struct TinyRun {
   explicit TinyRun(bool gpu = false) : gpu(gpu) {

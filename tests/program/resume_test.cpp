@@ -35,9 +35,10 @@ void check_resume_is_exact(const TinyRun& run, const Arguments& flags, int ranks
 
 void check_signal_saves(const TinyRun& run, int signal, int ranks, const Arguments& flags) {
   const std::string output = fmt::format("signal-{}", signal);
-  Process process(floe_command(run.train(output, 1'000'000, flags), ranks));
+  const Arguments command = floe_command(run.train(output, 1'000'000, flags), ranks);
+  Process process(ranks > 1 ? with_rank_files(command, run.folder) : command);
   wait_until([&] { return run.lines_logged(output) >= 2; });
-  kill(process.id(), signal);
+  kill(ranks > 1 ? id_of_rank(run.folder, ranks - 1) : process.id(), signal);  // not every mpirun passes signals on
   const Outcome stopped = process.wait();
   const std::string checkpoint = fmt::format("checkpoint-{}", run.lines_logged(output));
   CHECK(stopped.status == 1);
