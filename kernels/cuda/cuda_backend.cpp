@@ -72,7 +72,7 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(DType dtype, bool deterministic)
       : Backend(dtype),
-        multiplier_(allocate(kGpuWorkspaceBytes).take(DType::U8, 1, kGpuWorkspaceBytes), !deterministic) {}
+        multiplier_(dtype, allocate(kGpuWorkspaceBytes).take(DType::U8, 1, kGpuWorkspaceBytes), !deterministic) {}
 
   Arena obtain(int64_t bytes) override {
     void* memory = nullptr;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <future>
 #include <map>
 #include <vector>
 
@@ -129,15 +130,29 @@ struct Multiplier::State {
   bool tune = false;
   cublasLtHandle_t handle = nullptr;
   std::map<std::array<int64_t, 11>, Contest> contests;
+  std::future<void> library_loaded;
 };
 
-Multiplier::Multiplier(Tensor workspace, bool tune) : state_(new State{workspace, tune}) {
+Multiplier::Multiplier(DType dtype, Tensor workspace, bool tune) : state_(new State{workspace, tune}) {
   check_blas(cublasLtCreate(&state_->handle));
+  // cuBLASLt takes a fifth of a second to answer its first question, so one is asked while the weights load.
+  int device = 0;
+  check(cudaGetDevice(&device));
+  state_->library_loaded = std::async(std::launch::async, [this, device, dtype] {
+    check(cudaSetDevice(device));
+    const Tensor square{nullptr, dtype, 1024, 1024, 1024};
+    Descriptors product({square, square, square});
+    state_->candidates(product);
+  });
 }
 
-Multiplier::~Multiplier() { cublasLtDestroy(state_->handle); }
+Multiplier::~Multiplier() {
+  state_->library_loaded = {};  // waits for it
+  cublasLtDestroy(state_->handle);
+}
 
 void Multiplier::run(const ops::Matmul& op) {
+  if (state_->library_loaded.valid()) state_->library_loaded.get();
   // Algorithms are chosen for the bucket's size, so the choice does not depend on which sizes came first.
   ops::Matmul bucket = op;
   bucket.x.rows = bucket.out.rows = bucket.addend.rows = round_up(op.x.rows, op.x.rows <= kRowBucket ? 8 : kRowBucket);

@@ -10,7 +10,7 @@ namespace floe::cuda {
 // candidate algorithms in turn and the fastest is kept. No product is computed only to be timed.
 class Multiplier {
  public:
-  Multiplier(Tensor workspace, bool tune);
+  Multiplier(DType dtype, Tensor workspace, bool tune);
   ~Multiplier();
   void run(const ops::Matmul& op);
 
