@@ -37,7 +37,9 @@ double wall_seconds() {
 CountingBackend::CountingBackend(DType dtype) : Backend(dtype) {
   constexpr double kLaunchSeconds = 4e-6;
   // Copies are left out, so that a layer costs the same wherever the model is cut.
-  observer = [this](const ops::Work& work) { seconds_ += work.kind == "copy" ? 0 : work.seconds() + kLaunchSeconds; };
+  observer = [this, dtype](const ops::Work& work) {
+    if (work.kind != "copy") seconds_ += (dtype == DType::F32 ? work.cpu_seconds() : work.seconds()) + kLaunchSeconds;
+  };
 }
 
 void CountingBackend::download(const Tensor& from, void* host) {

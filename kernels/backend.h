@@ -52,7 +52,8 @@ class Backend {
 // A steady clock.
 double wall_seconds();
 
-// Computes nothing. Running real code against it gives that code's memory, and its time on an H100 as the clock.
+// Computes nothing. Running real code against it gives that code's memory, and as the clock its time on an H100,
+// or in F32 on a CPU core.
 class CountingBackend final : public Backend {
  public:
   explicit CountingBackend(DType dtype);

@@ -22,9 +22,9 @@ void plan_command(const Job& job) {
   fmt::print("{} trainable parameters, {} for each rank\n{}", format_count(setup.adapter.trainable_parameters()),
              format_bytes(machine.memory), describe_plan(plan, setup.base.model));
   fmt::print(
-      "\nA step of {} micro-batches, predicted at an H100's rates; digits are forward, letters backward:\n{}Predicted "
+      "\nA step of {} micro-batches, predicted at {}'s rates; digits are forward, letters backward:\n{}Predicted "
       "idle: {:.1f}%\n",
-      plan.micro_batches, plan.timeline.draw(100), 100 * idle);
+      plan.micro_batches, machine.gpu ? "an H100" : "a CPU core", plan.timeline.draw(100), 100 * idle);
   if (!plan.fits) fmt::print("\nNote that {}.\n", why_it_does_not_fit(plan, setup.blueprint, machine, job.options));
 }
 

@@ -249,6 +249,7 @@ Work work_of(const AdaLoraScores& op) { return check_adalora(op.modules, op.impo
 }  // namespace
 
 double Work::seconds() const { return std::max(bytes / 3e12, flops / flops_per_second); }
+double Work::cpu_seconds() const { return bytes / 1e10 + flops / flops_per_second * 1e4; }
 
 Work checked_work(const Op& op) {
   return std::visit([](const auto& chosen) { return work_of(chosen); }, op);

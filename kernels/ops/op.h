@@ -23,6 +23,8 @@ struct Work {
 
   // The floor on an H100.
   double seconds() const;
+  // Roughly, on one core. Products weigh far more there, which moves a pipeline's best cuts.
+  double cpu_seconds() const;
 };
 
 // Checks an op's shapes, once for every back end.

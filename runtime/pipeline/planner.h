@@ -33,7 +33,7 @@ struct Plan {
   std::vector<Capacity> capacities;  // by executor
   std::vector<StageMemory> stages;
   bool fits = false;
-  // A typical step of the first executor, at an H100's rates.
+  // A typical step of the first executor, at the counting back end's rates.
   int micro_batches = 1;
   std::vector<SliceTime> times;
   Timeline timeline;
