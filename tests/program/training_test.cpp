@@ -27,6 +27,16 @@ TEST_CASE_FIXTURE(SmallTraining, "train: evaluations agree with `floe eval`, and
   CHECK(loss_of(output / "best", 2) == doctest::Approx(std::ranges::min(evaluations)));
 }
 
+TEST_CASE_FIXTURE(SmallTraining, "train: progress is a bar on a terminal, under mpirun too, and lines otherwise") {
+  use_llama(4);
+  for (const int ranks : {1, 2}) {
+    CAPTURE(ranks);
+    const std::string line = fmt::format("'{}'", fmt::join(floe_command(training("--max-steps 2"), ranks), "' '"));
+    CHECK_CONTAINS(Process({"script", "-qc", line, "/dev/null"}).wait().out, "step [################] 2/2");
+    CHECK_CONTAINS(run_floe(training("--max-steps 2"), ranks).err, "\nstep 2/2  loss ");
+  }
+}
+
 TEST_CASE_FIXTURE(SmallTraining, "train: --trace holds every rank's passes and waits") {
   use_llama(4);
   train("--max-steps 2 --pp 2 --interleave 1 --micro-batch-size 1 --trace " + (folder / "trace.json").string(), 2);

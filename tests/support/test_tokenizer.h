@@ -38,4 +38,24 @@ inline std::filesystem::path write_tiny_tokenizer(const TempFolder& folder, cons
   return folder / name;
 }
 
+// Writes Whisper's kind of tokenizer into the folder "model". Ids below 127 are ASCII codes; then come the added
+// tokens.
+inline void write_tiny_whisper_tokenizer(const TempFolder& folder) {
+  constexpr int32_t kFirstAdded = 127, kTimestamp = 134;
+  std::string vocabulary = R"("Ġ": 32)", added;
+  for (int c = '!'; c <= '~'; ++c) vocabulary += fmt::format(R"(, "\u{:04x}": {})", c, c);
+  for (int c = 0; c < ' '; ++c) vocabulary += fmt::format(R"(, "\u{:04x}": {})", 256 + c, c);
+  int32_t id = kFirstAdded;
+  for (const char* name :
+       {"endoftext", "startoftranscript", "en", "mr", "translate", "transcribe", "notimestamps", "0.00"}) {
+    added += fmt::format(R"({}{{"id": {}, "content": "<|{}|>", "special": {}}})", id > kFirstAdded ? "," : "", id, name,
+                         id != kTimestamp);
+    ++id;
+  }
+  folder.write("model/tokenizer.json", R"({"added_tokens": [)" + added + R"(],
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"},
+        "model": {"type": "BPE", "merges": [], "vocab": {)" +
+                                           vocabulary + "}}}");
+}
+
 }  // namespace floe::test

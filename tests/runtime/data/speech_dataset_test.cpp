@@ -3,31 +3,18 @@
 #include <algorithm>
 
 #include "tests/support/test_audio.h"
-#include "tests/support/test_support.h"
+#include "tests/support/test_tokenizer.h"
 
 namespace floe::test {
 namespace {
 
-// A Whisper folder whose tokenizer has a token for each printable ASCII character, with that code as its id.
+// A Whisper folder with no weights.
 struct SpeechFixture {
   static constexpr int32_t kEnd = 127, kStart = 128, kEnglish = 129, kMarathi = 130, kTranslate = 131,
                            kTranscribe = 132, kNoTimestamps = 133, kFirstTimestamp = 134;
 
   SpeechFixture() {
-    std::string vocabulary = R"("Ġ": 32)", added;
-    for (int c = '!'; c <= '~'; ++c) vocabulary += fmt::format(R"(, "\u{:04x}": {})", c, c);
-    for (int c = 0; c < ' '; ++c) vocabulary += fmt::format(R"(, "\u{:04x}": {})", 256 + c, c);
-    int32_t id = kEnd;
-    for (const char* name :
-         {"endoftext", "startoftranscript", "en", "mr", "translate", "transcribe", "notimestamps", "0.00"}) {
-      added += fmt::format(R"({}{{"id": {}, "content": "<|{}|>", "special": {}}})", id > kEnd ? "," : "", id, name,
-                           id != kFirstTimestamp);
-      ++id;
-    }
-    folder.write("model/tokenizer.json", R"({"added_tokens": [)" + added + R"(],
-        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"},
-        "model": {"type": "BPE", "merges": [], "vocab": {)" +
-                                             vocabulary + "}}}");
+    write_tiny_whisper_tokenizer(folder);
     folder.write("model/config.json", R"({"decoder_start_token_id": 128, "eos_token_id": 127, "vocab_size": 135,
         "max_target_positions": 12, "suppress_tokens": [5, 9000], "begin_suppress_tokens": [32]})");
     write_clip(folder / "a.wav", tone(440, 0.1));
