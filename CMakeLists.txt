@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(floe VERSION 0.1.0 LANGUAGES C CXX)
 
 if(FLOE_CUDA OR NOT DEFINED FLOE_CUDA)
+  set(ENV{PATH} "$ENV{PATH}:/usr/local/cuda/bin")  # NVIDIA's installers leave it off the path
   include(CheckLanguage)
   check_language(CUDA)
 endif()

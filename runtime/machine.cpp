@@ -76,6 +76,9 @@ Machine Machine::open(const Job& job) {
     if (options.compute != Compute::Auto && options.compute != Compute::Fp32) {
       refuse("the CPU computes in fp32 only; leave out --compute, or run on a GPU");
     }
+    if (options.device == Device::Auto && gpu_count() == 0 && std::filesystem::exists("/dev/nvidiactl")) {
+      job.console.say(fmt::format("warning: this host has NVIDIA's driver, but {}. The CPU is used", no_gpu_reason()));
+    }
     machine.name = fmt::format("CPU, {} thread{}", job.threads(), job.threads() == 1 ? "" : "s");
     machine.memory = available_host_memory() / host.size() / 8 * 7;
   }
