@@ -49,6 +49,7 @@ find_package(doctest REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(BLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(READERS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc sndfile soxr libcurl)
+pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
 find_library(CSV_LIBRARY csv REQUIRED)
 
 # Units follow folders, not a count of files, so that adding a file never makes two others' names collide.
@@ -79,7 +80,7 @@ floe_library(model floe_kernels nlohmann_json::nlohmann_json)
 floe_library(comm floe_kernels MPI::MPI_CXX)
 floe_library(runtime floe_model floe_comm PkgConfig::READERS ${CSV_LIBRARY})
 
-floe_library(tools floe_runtime CLI11::CLI11)
+floe_library(tools floe_runtime CLI11::CLI11 PkgConfig::TOML)
 target_compile_definitions(floe_tools PRIVATE FLOE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(tools/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)  # slow to optimise, and run once
 add_executable(floe tools/main.cpp)

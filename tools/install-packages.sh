@@ -6,7 +6,7 @@ set -eu
 if [ $# -eq 0 ]; then
   set -- g++ cmake ninja-build pkg-config ca-certificates python3 \
     openmpi-bin libopenmpi-dev libopenblas-dev libfmt-dev nlohmann-json3-dev libcli11-dev doctest-dev \
-    libpcre2-dev libutf8proc-dev libsndfile1-dev libsoxr-dev libcsv-dev libcurl4-openssl-dev
+    libpcre2-dev libutf8proc-dev libsndfile1-dev libsoxr-dev libcsv-dev libcurl4-openssl-dev libtomlplusplus-dev
 fi
 
 if ! command -v apt-get >/dev/null; then

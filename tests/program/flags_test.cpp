@@ -105,20 +105,24 @@ TEST_CASE("--config reads TOML as editors save it, and the command line override
 
 TEST_CASE("a fault in a --config file is named by key or line") {
   const TempFolder folder;
+  std::string dotted = "a";
+  while (dotted.size() < 16'000) dotted += ".a";
   for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
            {"lerning_rate = 1", "lerning_rate in "},
            {"gradient_accumulation_steps = 4", "--batch-size"},
-           {"seed = 1\nmodel = llama", "line 2: expected a number"},
-           {"model = \"llama\nseed = 1", "line 1: a string has no closing quote"},
-           {"model = \"\"\"llama\\", "no closing quote"},
+           {"seed = 1\nmodel = llama", "line 2: "},
+           {"model = \"llama\nseed = 1", "line 1: Error while parsing string"},
+           {"model = \"\"\"llama\\", "end-of-file"},
            {"model = \"C:\\models\"", "unknown escape"},
-           {"model = \"\\ud800\"", "not a Unicode character"},
+           {"model = \"\\ud800\"", "surrogates"},
            {"lora_r = 1\nlora-r = 2", "twice"},
            {"[train]\nseed = 1", "tables"},
            {"seed: 1", "key = value"},
-           {"seed = 1 2", "end of the line"},
+           {"seed = 1 2", "expected a comment or whitespace"},
            {"seed = [1, 2]", "one value"},
-           {"gpus = [0, 1", "comma"},
+           {"gpus = [0, 1", "end-of-file"},
+           {dotted + " = 1", "tables"},
+           {dotted + dotted, "over 16 KiB"},
            {"config = 'job.toml'", "not a flag"},
            {"\xFF\xFEs", "UTF-8"}}) {
     CHECK_CONTAINS(train_refusal({"--config", folder.write("job.toml", text)}), cause);
