@@ -4,6 +4,7 @@
 
 #include "runtime/io/peft.h"
 #include "tests/program/small_training.h"
+#include "tests/support/test_tokenizer.h"
 
 namespace floe::test {
 
@@ -65,6 +66,17 @@ TEST_CASE_FIXTURE(SmallTraining, "DPO: the reference keeps the starting adapter,
   CHECK(metric(alone, "loss").front() == doctest::Approx(std::numbers::ln2));
   CHECK(metric(alone, "loss").back() < 0.95 * std::numbers::ln2);
   check_same_as(alone, "--pp 2", 4, 1e-4);
+}
+
+TEST_CASE_FIXTURE(SmallTraining,
+                  "DPO: OpenAssistant's pairs start at ln 2, and reward accuracy rises" * needs_shared()) {
+  write_tiny_llama(model);
+  write_tiny_tokenizer(folder);
+  data = shared("data/oasst/pairs.jsonl");
+  train("--objective dpo --seq-len 256 --epochs 2 --eval-on-start --eval-data " + data.string());
+  CHECK(metric(output, "loss").at(0) == doctest::Approx(std::numbers::ln2));
+  CHECK(metric(output, "eval_loss").at(1) < 0.6);
+  CHECK(metric(output, "eval_reward_accuracy").at(1) > 0.7);  // chance is 0.5
 }
 
 TEST_CASE_FIXTURE(SmallTraining, "adapters: AdaLoRA's penalty changes the gradient, and ranks sum to the budget") {
