@@ -55,7 +55,7 @@ void Watchdog::tell(int rank, int tag, const std::string& text) const {
 void Watchdog::announce(const std::string& message, int status) {
   ending_mutex_.lock();
   std::fflush(stdout);
-  std::fputs(fmt::format("floe: {}\n", message).c_str(), stderr);  // fmt::print would throw on a full disk
+  std::fputs(fmt::format("floe: {}\n", printable(message)).c_str(), stderr);  // fmt::print would throw on a full disk
   const std::string order = std::to_string(status);
   for (int rank = 0; rank < ranks_; ++rank) {
     if (rank != rank_) tell(rank, kExit, order);

@@ -8,6 +8,9 @@
 
 namespace floe {
 
+// With control characters but the line break spelled out, so that users' text in a message cannot steer a terminal.
+std::string printable(std::string_view text);
+
 // A fault in the user's flags or files. The message names the cause and the remedy; the exit status is 2.
 struct InputError : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -15,7 +18,7 @@ struct InputError : std::runtime_error {
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
-  throw InputError(fmt::format(message, std::forward<Args>(args)...));
+  throw InputError(printable(fmt::format(message, std::forward<Args>(args)...)));  // a NUL would end what()
 }
 
 // Any other failure; the exit status is 1.

@@ -37,12 +37,6 @@ std::array<float, 256> packed_scale_values() {
 
 std::string_view name_of(Quant quant) { return kQuantNames.at(static_cast<size_t>(quant)); }
 
-std::optional<Quant> quant_named(std::string_view name) {
-  const auto* found = std::find(kQuantNames.begin(), kQuantNames.end(), name);
-  if (found == kQuantNames.end()) return std::nullopt;
-  return static_cast<Quant>(found - kQuantNames.begin());
-}
-
 QuantTables standard_tables(Quant quant) {
   static const std::array<float, 256> scale_values = packed_scale_values();
   QuantTables tables{};

@@ -2,7 +2,6 @@
 
 // Frozen matrices in bitsandbytes' formats.
 
-#include <optional>
 #include <string_view>
 
 #include "kernels/arena.h"
@@ -12,7 +11,6 @@ namespace floe {
 enum class Quant : uint8_t { None, Int8, Nf4, Fp4 };
 
 std::string_view name_of(Quant quant);
-std::optional<Quant> quant_named(std::string_view name);
 
 struct QuantFormat {
   Quant quant = Quant::None;

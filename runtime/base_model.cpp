@@ -14,21 +14,22 @@ std::filesystem::path model_folder(const Job& job, ModelFiles needed) {
 }
 
 BaseModel::BaseModel(const Job& job, ModelFiles needed)
-    : folder(job.options.shape.empty() ? model_folder(job, needed) : ""),
+    : folder(job.options.shape.empty() ? model_folder(job, ModelFiles::Config) : ""),
       config(folder.empty() ? shape_config(job.options.shape) : read_settings(folder / "config.json")),
-      model(build_model(config)),
-      store(needed == ModelFiles::Weights && !folder.empty() ? open_model_weights(folder) : nullptr) {
+      model(build_model(config)) {
   const std::optional<Quant>& wanted = job.options.quant;
-  if (!model.checkpoint_format) {
-    format = {wanted.value_or(model.speech() ? Quant::Int8 : Quant::Nf4), !job.options.no_double_quant};
-    return;
-  }
-  if (wanted && *wanted != model.checkpoint_format->quant) {
+  if (model.checkpoint_format && wanted && *wanted != model.checkpoint_format->quant) {
     refuse("{} is already quantised to {}. Leave out --quant, or make a {} copy with `floe convert`", job.options.model,
            name_of(model.checkpoint_format->quant), name_of(*wanted));
   }
-  // What such a checkpoint left unquantised stays so.
-  format = store ? QuantFormat{} : *model.checkpoint_format;
+  // Only a model that can run is worth downloading.
+  if (!folder.empty()) folder = model_folder(job, needed);
+  if (!folder.empty() && needed == ModelFiles::Weights) store = open_model_weights(folder);
+  if (!model.checkpoint_format) {
+    format = {wanted.value_or(model.speech() ? Quant::Int8 : Quant::Nf4), !job.options.no_double_quant};
+  } else {
+    format = store ? QuantFormat{} : *model.checkpoint_format;  // what such a checkpoint left unquantised stays so
+  }
 }
 
 int64_t BaseModel::sequence_length(const Job& job) const {

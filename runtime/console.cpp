@@ -31,7 +31,7 @@ void Console::close_bar() {
 
 void Console::say(const std::string& text) {
   if (!leads_ || text.empty()) return;
-  fmt::print(stderr, "{}{}{}", bar_open_ ? "\r\033[K" : "", text, text.back() == '\n' ? "" : "\n");
+  fmt::print(stderr, "{}{}{}", bar_open_ ? "\r\033[K" : "", printable(text), text.back() == '\n' ? "" : "\n");
   bar_open_ = false;
 }
 
@@ -43,8 +43,8 @@ void Console::progress(const std::string& label, int64_t done, int64_t total, co
   constexpr int64_t kWidth = 16;
   const int64_t filled = std::clamp<int64_t>(kWidth * done / std::max<int64_t>(total, 1), 0, kWidth);
   // With wrapping off, a narrow terminal cuts the line instead of scrolling.
-  fmt::print(stderr, "\r\033[?7l{} [{:<{}}] {}/{}  {}\033[K\033[?7h", label, std::string(filled, '#'), kWidth, done,
-             total, detail);
+  fmt::print(stderr, "\r\033[?7l{} [{:<{}}] {}/{}  {}\033[K\033[?7h", printable(label), std::string(filled, '#'),
+             kWidth, done, total, detail);
   bar_open_ = true;
   if (done >= total) close_bar();
 }

@@ -21,6 +21,20 @@ std::string version() {
                      built_with_cuda() ? ", cuda (cuBLASLt, NCCL)" : "");
 }
 
+// Before a long download, not after it.
+void require_input_files(const Options& options) {
+  for (const auto& [flag, path] : {std::pair{"--data", options.data},
+                                   {"--eval-data", options.eval_data},
+                                   {"--mmlu-data", options.mmlu_data},
+                                   {"--chat-template", options.chat_template},
+                                   {"--init-adapter", options.init_adapter}}) {
+    std::error_code error;
+    if (!path.empty() && !exists(path, error) && !error) {
+      refuse("{} {} does not exist; give a path on this host", flag, path.string());
+    }
+  }
+}
+
 }  // namespace
 
 void run_program(const World& world, std::vector<std::string> arguments) {
@@ -50,6 +64,7 @@ void run_program(const World& world, std::vector<std::string> arguments) {
   }
   require_flag(!flags.options.model.empty() || !flags.options.shape.empty(),
                "--model, a Hugging Face folder or Hub id");
+  require_input_files(flags.options);
   command->run({flags.options, world, console});
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
 }

@@ -1,8 +1,10 @@
 #include "runtime/data/text_summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+
+#include "runtime/text/utf8.h"
 
 namespace floe {
 namespace {
@@ -14,22 +16,14 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-// On one line, and safe for a terminal.
+// On one line.
 std::string shown_tokens(std::span<const int32_t> ids, const Tokenizer* tokenizer) {
   if (ids.size() > 3 * kShownRunEnds) {
     return fmt::format("{} … {}", shown_tokens(ids.first(kShownRunEnds), tokenizer),
                        shown_tokens(ids.last(kShownRunEnds), tokenizer));
   }
-  std::string shown;
-  if (!tokenizer) {
-    for (const int32_t id : ids) shown += fmt::format("{}{}", shown.empty() ? "" : " ", id);
-    return shown;
-  }
-  for (const char c : tokenizer->decode(ids, SpecialTokens::kWith)) {
-    const auto byte = static_cast<uint8_t>(c);
-    shown += c == '\n' ? "\\n" : byte < 0x20 ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
-  }
-  return shown;
+  if (!tokenizer) return fmt::format("{}", fmt::join(ids, " "));
+  return utf8::replace_all(tokenizer->decode(ids, SpecialTokens::kWith), "\n", "\\n");
 }
 
 std::string shown_sequence(const LabelledIds& sequence, const Tokenizer* tokenizer) {

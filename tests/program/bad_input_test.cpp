@@ -1,6 +1,7 @@
 // Each ends every rank before step 1, with status 2 and one message.
 
 #include "tests/program/small_training.h"
+#include "tests/support/test_tokenizer.h"
 
 namespace floe::test {
 
@@ -33,6 +34,23 @@ TEST_CASE_FIXTURE(SmallTraining, "bad input: rows") {
   check_refused("", 2, "row 3: not valid JSON");
   folder.write("rows.jsonl", token_rows(2) + R"({"input_ids": [3, 300], "labels": [3, 4]})");
   check_refused("", 2, "token id 300 is outside");
+}
+
+TEST_CASE_FIXTURE(SmallTraining, "bad input: a missing file is named before the model is looked for") {
+  use_llama(4);
+  for (const std::string flag : {"--data", "--eval-data", "--init-adapter"}) {
+    check_refused("--model ./absent " + flag + " typo", 1, flag + " typo does not exist");
+  }
+}
+
+TEST_CASE_FIXTURE(SmallTraining, "control characters in rows are spelled out in messages and in the summary") {
+  use_llama(4);
+  write_tiny_tokenizer(folder);
+  const std::string text = R"(a\u0000\u001b[2J\u009b\r\u007f\u00a3{})", shown = R"(a\x00\x1b[2J\x9b\x0d\x7f£{})";
+  folder.write("rows.jsonl", R"({"text": ")" + text + R"("})");
+  CHECK_CONTAINS(run_floe(training("")).err, shown);
+  folder.write("rows.jsonl", R"({")" + text + R"(": "b"})");
+  check_refused("", 2, shown);
 }
 
 TEST_CASE_FIXTURE(SmallTraining, "bad input: a job that does not fit, and impossible layouts") {

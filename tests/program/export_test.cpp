@@ -102,6 +102,7 @@ TEST_CASE("a refused export keeps its input and leaves nothing behind") {
     cause = "is it this model's adapter?";
   }
   SUBCASE("with an adapter for convert") {
+    write_random_adapter(job.folder / "adapter", job.folder / "model", {});
     command = command + Arguments{"--init-adapter", job.folder / "adapter"};
     cause = "floe merge";
   }

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "kernels/error.h"
-#include "tests/support/test_support.h"
+#include "tests/support/test_program.h"
 
 namespace floe::test {
 namespace fs = std::filesystem;
@@ -153,6 +153,15 @@ TEST_CASE_FIXTURE(MockHub, "hub: only what is needed is downloaded, once, into t
   CHECK(hub.requests_with("Authorization: Bearer hf_secret") == requests);
   CHECK(store.requests_with("") == 1);
   CHECK(store.requests_with("Authorization") == 0);
+}
+
+TEST_CASE_FIXTURE(MockHub, "hub: a model that cannot run is refused before its weights are downloaded") {
+  files["config.json"] = R"({"model_type": "mamba"})";
+  const Arguments environment{"env", "HF_ENDPOINT=" + hub.url(), "HF_HUB_CACHE=" + folder.path().string(),
+                              "HF_HUB_OFFLINE=0", "HF_TOKEN=none"};
+  const Arguments command = floe_command({"generate", "--model", "org/tiny", "--prompt", "a"});
+  CHECK_CONTAINS(Process(environment + command).wait().failure(), "mamba");
+  CHECK(hub.requests_with("safetensors") == 0);
 }
 
 TEST_CASE_FIXTURE(MockHub, "hub: a broken download is resumed") {
