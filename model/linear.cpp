@@ -15,6 +15,21 @@ Tensor zero_scalar(Backend& backend, Arena& arena) {
   return scalar;
 }
 
+// update.out = update.addend + the frozen product + the update, where multiply(to, onto) makes to = onto + the frozen
+// product. The update is never added to the addend alone: rounding that sum to 16 bits would undo a small one.
+template <class Multiply>
+void multiply_apart(const Pass& pass, ops::Expand update, const Multiply& multiply) {
+  if (update.adapters.empty()) return multiply(update.out, update.addend);
+  if (update.addend) {
+    update.frozen = pass.take(pass.scratch, update.out.rows, update.out.cols);
+    multiply(update.frozen, Tensor{});
+    pass.run(update);
+  } else {
+    pass.run(update);
+    multiply(update.out, update.out);
+  }
+}
+
 }  // namespace
 
 void project(const Pass& pass, ops::Project op) {
@@ -161,26 +176,24 @@ void Linear::multiply(const Pass& pass, const Operand& x, const Tensor& y, const
     pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias_, addend});
     return;
   }
-  if (!b.empty()) pass.run(ops::Expand{x.low_rank, b, {}, addend, y});
-  const Tensor& so_far = b.empty() ? addend : y;
-  if (few_rows) {
-    pass.run(ops::QuantMatmul{x.wide, weights_, y, bias_, so_far});
-  } else {
-    multiply_fp8(pass, x.wide, x.largest, {.out = y, .bias = bias_, .addend = so_far});
-  }
+  multiply_apart(pass, {x.low_rank, b, {}, y, addend}, [&](const Tensor& to, const Tensor& onto) {
+    if (few_rows) return pass.run(ops::QuantMatmul{x.wide, weights_, to, bias_, onto});
+    multiply_fp8(pass, x.wide, x.largest, {.out = to, .bias = bias_, .addend = onto});
+  });
 }
 
 void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx, bool add) const {
   const Arena::Scope scope(pass.scratch);
   const ops::Dropout mask = dropout(rows);
-  const ops::LowRanks a = a_parts(pass, static_cast<bool>(mask.token_keys));
-  const bool apart = !a.empty() && (fp8 || mask.token_keys);  // a mask cannot ride in the frozen product
-  if (apart) pass.run(ops::Expand{dy.wide.columns(out(), slots()), a, mask, add ? dx : Tensor{}, dx});
-  const Tensor addend = apart || add ? dx : Tensor{};
-  if (fp8) return multiply_fp8(pass, dy.wide, dy.largest, {.out = dx, .backward = true, .addend = addend});
-  const Tensor w = pass.take(pass.scratch, out() + slots(), in()).row_range(0, out() + (apart ? 0 : slots()));
-  pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Backward, apart ? ops::LowRanks() : a});
-  pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, dx, true, {}, addend});
+  const ops::LowRanks a = a_parts(pass, static_cast<bool>(mask.token_keys)), none;
+  const bool apart = fp8 || mask.token_keys;  // a mask cannot ride in the frozen product
+  const ops::Expand update{dy.wide.columns(out(), slots()), apart ? a : none, mask, dx, add ? dx : Tensor{}};
+  multiply_apart(pass, update, [&](const Tensor& to, const Tensor& onto) {
+    if (fp8) return multiply_fp8(pass, dy.wide, dy.largest, {.out = to, .backward = true, .addend = onto});
+    const Tensor w = pass.take(pass.scratch, out() + slots(), in()).row_range(0, out() + (apart ? 0 : slots()));
+    pass.run(ops::Dequantize{weights_, w, ops::Dequantize::Fold::Backward, apart ? none : a});
+    pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, to, true, {}, onto});
+  });
 }
 
 }  // namespace floe

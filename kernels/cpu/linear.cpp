@@ -143,6 +143,9 @@ void run(const ops::AdaptedSwiGluBackward& op) {
 
 void run(const ops::Expand& op) {
   if (prefill(op.out, {}, op.addend) == 0) run(ops::Zero{op.out});
+  for (int64_t r = 0; r < op.frozen.rows; ++r) {
+    for (int64_t c = 0; c < op.frozen.cols; ++c) op.out.row<float>(r)[c] += op.frozen.row<float>(r)[c];
+  }
   const bool masked = static_cast<bool>(op.dropout.token_keys);
   for (const ops::LowRank& adapter : op.adapters) {
     const Tensor out = op.out.columns(adapter.column, adapter.basis.cols);

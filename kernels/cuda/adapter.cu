@@ -200,7 +200,8 @@ void project(const ops::Project& op, DType dtype) {
 // One block per tile of the output; a warp takes 16 rows.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 2)
-    expand_kernel(const __grid_constant__ Adapters<T> adapters, Matrix<T> narrow, Matrix<T> addend, Matrix<T> out) {
+    expand_kernel(const __grid_constant__ Adapters<T> adapters, Matrix<T> narrow, Matrix<T> addend, Matrix<T> frozen,
+                  Matrix<T> out) {
   follow_previous_kernel();
   const int first_row = blockIdx.y * kTile, first_column = blockIdx.x * kTile, warp_row = first_row + 16 * warp();
   const Tile<kTile> coefficient_tile{shared_base()};
@@ -251,7 +252,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   write_accumulator<T>(total, [&](int row, int column, uint4 update) {
     if (addend && warp_row + row < out.rows && first_column + column < out.cols) {
       Eight sum = load(addend.at(warp_row + row, first_column + column));
-      for (int i = 0; i < 8; ++i) sum[i] += unpack<T>(update)[i];
+      const Eight product = load(frozen.at(warp_row + row, first_column + column));
+      for (int i = 0; i < 8; ++i) sum[i] += product[i] + unpack<T>(update)[i];
       update = pack<T>(sum);
     }
     results[count++] = update;
@@ -284,7 +286,7 @@ void run(const ops::Project& op, DType dtype) {
 void run(const ops::Expand& op, DType dtype) {
   with_type(dtype, [&]<class T>(T) {
     launch(expand_kernel<T>, dim3(ceil_div(op.out.cols, kTile), ceil_div(op.out.rows, kTile)), kThreads,
-           2 * kNarrowBytes, Adapters<T>(op.adapters, op.dropout), op.coefficients, op.addend, op.out);
+           2 * kNarrowBytes, Adapters<T>(op.adapters, op.dropout), op.coefficients, op.addend, op.frozen, op.out);
   });
 }
 

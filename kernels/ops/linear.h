@@ -150,13 +150,14 @@ struct AdaptedSwiGluBackward {
   Project up;    // the gate's and the up projection's, from their gradient
 };
 
-// out = addend + the sum over adapters of mask * (coefficients[:, slots] basis), each in its own columns.
+// out = addend + frozen + the sum over adapters of mask * (coefficients[:, slots] basis), each in its own columns,
+// rounded once.
 struct Expand {
   Tensor coefficients;
   LowRanks adapters;
   Dropout dropout;
-  Tensor addend;  // optional; may be out
   Tensor out;
+  Tensor addend, frozen;  // both or neither; the addend may be out
 };
 
 }  // namespace floe::ops

@@ -205,8 +205,9 @@ Work work_of(const AdaptedSwiGluBackward& op) {
 
 Work work_of(const Expand& op) {
   FLOE_CHECK(op.coefficients.rows == op.out.rows && absent_or_like(op.addend, op.out));
+  FLOE_CHECK(op.frozen.shaped_like(op.addend));
   const double elements = check_adapters(op.adapters, op.out.cols, op.coefficients.cols);
-  return {"adapter, unfolded", bytes_of(op.out, op.addend), 2 * static_cast<double>(op.out.rows) * elements};
+  return {"adapter, unfolded", bytes_of(op.out, op.addend, op.frozen), 2 * static_cast<double>(op.out.rows) * elements};
 }
 
 // Counts every sequence as if its keys were of the mean length.

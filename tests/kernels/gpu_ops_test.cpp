@@ -310,9 +310,9 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
           }
           const Tensor coefficients = rig.random(rows, 2 * rank, 1, 8), fresh = rig.blank(rows, 328, 8),
                        sum = rig.random(rows, 328);
-          rig.backend.run(ops::Expand{coefficients, rig.adapters(rank, {{0, 72}, {136, 192}}), {}, {}, fresh});
-          rig.backend.run(
-              ops::Expand{coefficients, rig.adapters(rank, {{0, 328}, {0, 328}}), rig.dropout(true, rows), sum, sum});
+          rig.backend.run(ops::Expand{coefficients, rig.adapters(rank, {{0, 72}, {136, 192}}), {}, fresh});
+          rig.backend.run(ops::Expand{coefficients, rig.adapters(rank, {{0, 328}, {0, 328}}), rig.dropout(true, rows),
+                                      sum, sum, rig.random(rows, 328, 1, 8)});
           rig.keep(fresh);
           rig.keep(sum);
         });
