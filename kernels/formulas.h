@@ -9,10 +9,18 @@
 
 namespace floe {
 
+#ifdef __CUDACC__
+// Flushes subnormal results, which exp2f spends three more instructions on.
+__device__ __forceinline__ float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+
 // Branch-free on the host, so that loops over it vectorise; relative error under 3e-7 for x within +-20.
 FLOE_SHARED float fast_exp(float x) {
 #ifdef __CUDA_ARCH__
-  return __expf(x);
+  return fast_exp2(x * 1.44269504F);
 #else
   x = x < -80.F ? -80.F : x;
   x = x > 80.F ? 80.F : x;
@@ -26,7 +34,8 @@ FLOE_SHARED float fast_exp(float x) {
 
 FLOE_SHARED float fast_inverse(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1, x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 #else
   return 1 / x;
 #endif

@@ -1,157 +1,16 @@
-// SwiGLU with the adapters' products taken from its values while they are still in registers.
-//
-// A warp owns 32 columns and walks down the rows, 16 at a time. A lane holds 8 neighbouring columns of rows lane / 4
-// and lane / 4 + 8. Products over the columns take those as they are, since the order of a sum does not matter;
-// products over the rows transpose them first.
+// SwiGLU and the adapters' products on both sides of it, in one pass.
 
-#include "kernels/cuda/low_rank.cuh"
-#include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/strips.cuh"
 #include "kernels/formulas.h"
 
 namespace floe::cuda {
 namespace {
 
-constexpr int kThreads = ops::Project::kStripColumns, kWarps = kThreads / 32;
-
-// A lane's share of 16 x 32 values.
-struct Patch {
-  uint4 rows[2];
-};
-
-// One ops::Project.
 template <class T>
-struct Side {
-  Side(const ops::Project& op)
-      : adapters(op.adapters),
-        coefficients(op.coefficients),
-        partials(op, op.strip_tiling()),
-        largest(op.largest.row<float>()) {}
-  Adapters<T> adapters;
-  Matrix<T> coefficients;
-  Partials partials;
-  float* largest;
-};
-
-struct Strip {
-  __device__ Strip(int rows, int width)
-      : column(blockIdx.x * kThreads + 32 * warp() + lane() % 4 * 8), inside(column < width) {
-    const int share = (rows + 16 * gridDim.y - 1) / (16 * gridDim.y) * 16;
-    first_row = blockIdx.y * share;
-    end_row = min(rows, first_row + share);
-  }
-
-  template <class T>
-  __device__ __forceinline__ Patch fetch(Matrix<T> from, int row, int end, int offset = 0) const {
-    Patch patch;
-    for (int lower = 0; lower < 2; ++lower) {
-      const int own = row + lane() / 4 + 8 * lower;
-      patch.rows[lower] = inside && own < end ? load_raw(from.at(own, offset + column)) : uint4{};
-    }
-    return patch;
-  }
-
-  template <class T>
-  __device__ __forceinline__ Patch basis(const Side<T>& side, int adapter) const {
-    return fetch(side.adapters.parts[adapter].basis, 0, side.adapters.rank);
-  }
-
-  template <class T>
-  __device__ __forceinline__ void put(const Patch& patch, Matrix<T> to, int row, int offset = 0) const {
-    for (int lower = 0; lower < 2; ++lower) {
-      const int own = row + lane() / 4 + 8 * lower;
-      if (inside && own < end_row) store_raw(to.at(own, offset + column), patch.rows[lower]);
-    }
-  }
-
-  int column;
-  bool inside;
-  int first_row, end_row;
-};
-
-__device__ __forceinline__ uint32_t transposed(uint32_t eight_by_eight) {
-  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(eight_by_eight));
-  return eight_by_eight;
-}
-
-// Two magnitudes at once; they order as 16-bit integers do.
-__device__ __forceinline__ uint32_t larger_magnitudes(uint32_t most, const Patch& patch) {
-  for (const uint4& row : patch.rows) {
-    for (const uint32_t pair : {row.x, row.y, row.z, row.w}) most = __vmaxu2(most, pair & 0x7fff7fff);
-  }
-  return most;
-}
-
-// The warps' shares of patch basis', for each adapter. Two sets, so that one barrier a step is enough.
-template <int kAdapters>
-using WarpSums = float2[2][kWarps][kAdapters * 4][32];
-
-template <class T, int kAdapters>
-__device__ __forceinline__ void project(const Side<T>& side, const Strip& strip, int row, const Patch* patches,
-                                        const Patch* bases, WarpSums<kAdapters>& all_sums) {
-  auto& sums = all_sums[row / 16 % 2];
-#pragma unroll
-  for (int adapter = 0; adapter < kAdapters; ++adapter) {
-    const Patch& basis = bases[adapter];
-    const uint4 &upper = patches[adapter].rows[0], &lower = patches[adapter].rows[1];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float sum[4] = {};
-      mma<T>(sum, {upper.x, lower.x, upper.y, lower.y}, basis.rows[half].x, basis.rows[half].y);
-      mma<T>(sum, {upper.z, lower.z, upper.w, lower.w}, basis.rows[half].z, basis.rows[half].w);
-      sums[warp()][4 * adapter + 2 * half][lane()] = {sum[0], sum[1]};
-      sums[warp()][4 * adapter + 2 * half + 1][lane()] = {sum[2], sum[3]};
-    }
-  }
-  __syncthreads();
-  const int own = row + lane() / 4 + warp() % 2 * 8, slot = warp() / 2 % 2 * 8 + lane() % 4 * 2;
-  if (warp() >= 4 * kAdapters || own >= strip.end_row || slot >= side.adapters.rank) return;
-  float2 total{};
-  for (const auto& share : sums) total = {total.x + share[warp()][lane()].x, total.y + share[warp()][lane()].y};
-  *reinterpret_cast<float2*>(side.partials.projected_at(warp() / 4, blockIdx.x, own, slot)) = total;
-}
-
-// coefficients' patch, over all of a strip's rows. A lane reads ranks 4 * (lane % 4)... of the coefficients, so after
-// transposing, its sums are those of ranks lane / 8 * 4 + lane / 4 % 2 and two more, in its own 8 columns.
-template <class T>
-struct GradientSums {
-  __device__ __forceinline__ void fetch(const Side<T>& side, int adapter, const Strip& strip, int row) {
-    for (int lower = 0; lower < 2; ++lower) {
-      const int own = row + lane() / 4 + 8 * lower, slot = lane() % 4 * 4;
-      const T* from = side.coefficients.at(own, side.adapters.parts[adapter].slot + slot);
-      coefficients[lower] =
-          own < strip.end_row && slot < side.adapters.rank ? *reinterpret_cast<const uint2*>(from) : uint2{};
-    }
-  }
-
-  __device__ __forceinline__ void add(const Patch& patch) {
-    const uint4 left{transposed(coefficients[0].x), transposed(coefficients[0].y), transposed(coefficients[1].x),
-                     transposed(coefficients[1].y)};
-#pragma unroll
-    for (int pair = 0; pair < 4; ++pair) {
-      mma<T>(sums[pair], left, transposed((&patch.rows[0].x)[pair]), transposed((&patch.rows[1].x)[pair]));
-    }
-  }
-
-  __device__ __forceinline__ void write(const Side<T>& side, int adapter, const Strip& strip) const {
-#pragma unroll
-    for (int later = 0; later < 2; ++later) {
-      const int slot = lane() / 8 * 4 + lane() / 4 % 2 + 2 * later;
-      Eight values;
-      for (int i = 0; i < 8; ++i) values[i] = sums[i / 2][2 * later + i % 2];
-      if (strip.inside && slot < side.adapters.rank)
-        store(side.partials.gradient_at(adapter, blockIdx.y, slot, strip.column), values);
-    }
-  }
-
-  uint2 coefficients[2];
-  float sums[4][4] = {};
-};
-
-template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kStripThreads, 2)
     forward_kernel(Matrix<T> x, Matrix<T> out, const __grid_constant__ Side<T> down) {
   follow_previous_kernel();
-  __shared__ WarpSums<1> sums;
+  __shared__ WarpSums<1> sums[2];  // used in turn, so that one barrier a step is enough
   const Strip strip(x.rows, out.cols);
   Patch next_gate = strip.fetch(x, strip.first_row, strip.end_row),
         next_up = strip.fetch(x, strip.first_row, strip.end_row, out.cols);
@@ -170,34 +29,125 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
     strip.put(activated, out, row);
     if (down.largest != nullptr) most = larger_magnitudes(most, activated);
-    project<T, 1>(down, strip, row, &activated, &basis, sums);
+    project<T, 1>(&activated, &basis, sums[row / 16 % 2]);
+    __syncthreads();
+    write_projection<T, 1>(down, strip, row, sums[row / 16 % 2]);
   }
   if (down.largest != nullptr) raise_largest(down.largest, fmaxf(unpack<T>(most).x, unpack<T>(most).y));
 }
 
+// What the backward kernel reads in a step, on its way through shared memory. The block copies whole rows of the strip,
+// which memory serves faster than patches, and in the background; Turing's wait in registers instead.
+struct Inputs {
+  static constexpr __host__ __device__ int stages(int architecture) { return architecture == 90 ? 3 : 1; }
+
+  // Odd rows swap the halves of each 128 bytes, against bank conflicts.
+  __device__ __forceinline__ uint4& eight(int matrix, int row, int index) {
+    return wide[matrix][row][index ^ row % 2 * 4];
+  }
+
+  uint4 wide[3][16][kStripThreads / 8];  // gate, up and d_out
+  uint4 coefficients[3][32];             // of the same three, in the order that load_operand reads
+};
+
 template <class T>
-__global__ void __launch_bounds__(kThreads, 1)
+class InputQueue {
+ public:
+  static constexpr int kStages = Inputs::stages(kArchitecture);
+
+  __device__ __forceinline__ InputQueue(const Strip& strip, Matrix<T> x, Matrix<T> d_out, const Side<T>& down,
+                                        const Side<T>& up)
+      : end_row_(strip.end_row), x_(x), d_out_(d_out), narrow_(warp() < 2 ? up.coefficients : down.coefficients) {
+    const int slot = lane() & 8;
+    narrow_.data += (warp() < 2 ? up.adapters.parts[warp() % 2] : down.adapters.parts[0]).slot + slot;
+    narrow_.rows = slot < up.adapters.rank ? end_row_ : 0;
+    for (int stage = 0; stage < kStages; ++stage) request(strip.first_row + 16 * stage);
+  }
+
+  // Gives a step's inputs, and passes two barriers with between() between them.
+  template <class Between>
+  __device__ __forceinline__ void take(int row, Patch (&patches)[3], uint4 (&turned_coefficients)[3],
+                                       const Between& between) {
+    Inputs& inputs = stage_of(row);
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
+#else
+    each_copy(row, [&](int i, uint4& to, const T*, bool) { to = held_[i]; });
+#endif
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      for (int lower = 0; lower < 2; ++lower)
+        patches[i].rows[lower] = inputs.eight(i, lane() / 4 + 8 * lower, 4 * warp() + lane() % 4);
+      turned_coefficients[i] = load_operand<true>(shared_address(&inputs.coefficients[i][lane()]));
+    }
+    between();
+    __syncthreads();
+    request(row + 16 * kStages);
+  }
+
+ private:
+  static __device__ __forceinline__ Inputs& stage_of(unsigned row) {
+    return reinterpret_cast<Inputs*>(shared_memory)[row / 16 % kStages];
+  }
+
+  // Calls copy(number, to, from, inside) for each of this thread's shares of a step.
+  template <class Copy>
+  __device__ __forceinline__ void each_copy(int first_row, const Copy& copy) const {
+    Inputs& inputs = stage_of(first_row);
+    const int index = threadIdx.x % (kStripThreads / 8), column = blockIdx.x * kStripThreads + 8 * index;
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const int row = threadIdx.x / (kStripThreads / 8) + 8 * lower;
+      const bool inside = column < d_out_.cols && first_row + row < end_row_;
+      const T* gate = x_.at(first_row + row, column);
+      copy(3 * lower, inputs.eight(0, row, index), gate, inside);
+      copy(3 * lower + 1, inputs.eight(1, row, index), gate + d_out_.cols, inside);
+      copy(3 * lower + 2, inputs.eight(2, row, index), d_out_.at(first_row + row, column), inside);
+    }
+    const int row = first_row + lane() / 16 * 8 + lane() % 8;
+    if (warp() < 3) copy(6, inputs.coefficients[warp()][lane()], narrow_.at(row), row < narrow_.rows);
+  }
+
+  __device__ __forceinline__ void request(int row) {
+#if __CUDA_ARCH__ >= 800
+    each_copy(row, [](int, uint4& to, const T* from, bool inside) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&to)), "l"(from),
+                   "r"(inside ? 16 : 0)
+                   : "memory");
+    });
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#else
+    each_copy(row, [&](int i, uint4&, const T* from, bool inside) { held_[i] = inside ? load_raw(from) : uint4{}; });
+#endif
+  }
+
+  int end_row_;
+  Matrix<T> x_, d_out_, narrow_;
+#if __CUDA_ARCH__ < 800
+  uint4 held_[7];
+#endif
+};
+
+template <class T>
+__global__ void __launch_bounds__(kStripThreads, 1)
     backward_kernel(Matrix<T> x, Matrix<T> d_out, const __grid_constant__ Side<T> down,
                     const __grid_constant__ Side<T> up) {
   follow_previous_kernel();
-  __shared__ WarpSums<2> sums;
+  auto& sums = *reinterpret_cast<WarpSums<2>*>(shared_memory + InputQueue<T>::kStages * sizeof(Inputs));
   const Strip strip(x.rows, d_out.cols);
   GradientSums<T> d_a, d_b[2];
-  Patch next[3];
-  const auto fetch = [&](int row) {
-    for (int i = 0; i < 3; ++i) next[i] = strip.fetch(i < 2 ? x : d_out, row, strip.end_row, i == 1 ? d_out.cols : 0);
-  };
-  const auto fetch_coefficients = [&](int row) {
-    d_a.fetch(down, 0, strip, row);
-    for (int i = 0; i < 2; ++i) d_b[i].fetch(up, i, strip, row);
-  };
+  InputQueue<T> queue(strip, x, d_out, down, up);
   const Patch bases[2] = {strip.basis(up, 0), strip.basis(up, 1)};
-  fetch(strip.first_row);
-  fetch_coefficients(strip.first_row);
   uint32_t most = 0;
-  for (int row = strip.first_row; row < strip.end_row; row += 16) {
-    Patch patches[3] = {next[0], next[1], next[2]};  // gate, up and d_out, then d_gate, d_up and the activation
-    fetch(row + 16);
+  int row = strip.first_row;
+  const auto finish_previous_step = [&] {
+    if (row > strip.first_row) write_projection<T, 2>(up, strip, row - 16, sums);
+  };
+  for (; row < strip.end_row; row += 16) {
+    Patch patches[3];  // gate, up and d_out, then d_gate, d_up and the activation
+    uint4 coefficients[3];
+    queue.take(row, patches, coefficients, finish_previous_step);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       Eight gate = unpack<T>(patches[0].rows[lower]), factor = unpack<T>(patches[1].rows[lower]);
@@ -217,12 +167,13 @@ __global__ void __launch_bounds__(kThreads, 1)
     for (int i = 0; i < 2; ++i) {
       strip.put(patches[i], x, row, i * d_out.cols);
       if (up.largest != nullptr) most = larger_magnitudes(most, patches[i]);
-      d_b[i].add(patches[i]);
+      d_b[i].add(coefficients[i], patches[i]);
     }
-    d_a.add(patches[2]);
-    fetch_coefficients(row + 16);
-    project<T, 2>(up, strip, row, patches, bases, sums);
+    d_a.add(coefficients[2], patches[2]);
+    project<T, 2>(patches, bases, sums);
   }
+  __syncthreads();
+  finish_previous_step();
   d_a.write(down, 0, strip);
   for (int i = 0; i < 2; ++i) d_b[i].write(up, i, strip);
   if (up.largest != nullptr) raise_largest(up.largest, fmaxf(unpack<T>(most).x, unpack<T>(most).y));
@@ -233,9 +184,9 @@ __global__ void __launch_bounds__(kThreads, 1)
 void run(const ops::AdaptedSwiGlu& op, DType dtype) {
   const ops::Project::Tiling tiling = op.down.strip_tiling();
   // With no sums over rows to keep, any number of row blocks will do.
-  const dim3 blocks(tiling.column_blocks, ceil_div(op.down.x.rows, 128));
+  const dim3 blocks(tiling.first_blocks[1], ceil_div(op.down.x.rows, 128));
   with_type(dtype, [&]<class T>(T) {
-    launch(forward_kernel<T>, blocks, kThreads, 0, op.activate.x, op.activate.out, op.down);
+    launch(forward_kernel<T>, blocks, kStripThreads, 0, op.activate.x, op.activate.out, op.down);
   });
   finish_projection(op.down, tiling, dtype);
 }
@@ -243,7 +194,8 @@ void run(const ops::AdaptedSwiGlu& op, DType dtype) {
 void run(const ops::AdaptedSwiGluBackward& op, DType dtype) {
   const ops::Project::Tiling tiling = op.up.strip_tiling();
   with_type(dtype, [&]<class T>(T) {
-    launch(backward_kernel<T>, dim3(tiling.column_blocks, tiling.row_blocks), kThreads, 0, op.activate.x,
+    launch(backward_kernel<T>, dim3(tiling.first_blocks[1], tiling.row_blocks), kStripThreads,
+           Inputs::stages(kernel_architecture()) * sizeof(Inputs) + sizeof(WarpSums<2>), op.activate.x,
            op.activate.d_out, op.down, op.up);
   });
   finish_projection(op.down, op.down.strip_tiling(), dtype);

@@ -51,16 +51,18 @@ __device__ __forceinline__ Matrix<T> columns_of(Matrix<T> matrix, int first, int
 // for the projection and 16 columns for the gradient. The next tile is fetched while this one is multiplied.
 template <class T, int kRank, int kRowTiles, bool kGradient>
 __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
-    project_kernel(const __grid_constant__ Adapters<T> adapters, Matrix<T> wide, Matrix<T> narrow, Partials partials,
-                   float* largest) {
+    project_kernel(const __grid_constant__ Adapters<T> adapters, Matrix<T> wide, Matrix<T> narrow,
+                   const __grid_constant__ Partials partials, float* largest) {
   follow_previous_kernel();
-  const int adapter = blockIdx.z % adapters.count, first_rank = blockIdx.z / adapters.count * kRankStep;
+  const int block = blockIdx.x, first_rank = blockIdx.z * kRankStep;
+  int adapter = 0;
+  while (block >= partials.first_blocks[adapter + 1]) ++adapter;
   const auto& part = adapters.parts[adapter];
   const int rank = min(adapters.rank - first_rank, kRankStep);
   const Matrix<T> x = columns_of(wide, part.column, part.basis.cols);
   const Matrix<T> coefficients = columns_of(narrow, part.slot + first_rank, rank);
   const int first_row = blockIdx.y * partials.row_tiles * kTile,
-            first_column = blockIdx.x * partials.column_tiles * kTile;
+            first_column = (block - partials.first_blocks[adapter]) * partials.column_tiles * kTile;
   const int end_row = min(x.rows, first_row + partials.row_tiles * kTile);
   const int end_column = min(x.cols, first_column + partials.column_tiles * kTile);
   const bool masked = kRowTiles <= 1 && adapters.token_keys != nullptr;
@@ -142,8 +144,8 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
     for (int i = 0; i < kRank / 2; i += 2) {
       const int row = first_row + t * kTile + 16 * warp() + (i & 2) * 4 + lane() / 4, slot = i / 4 * 8 + lane() % 4 * 2;
       if (row >= x.rows || slot >= rank) continue;
-      *reinterpret_cast<float2*>(partials.projected_at(adapter, blockIdx.x, row, first_rank + slot)) = {
-          projected[t][i], projected[t][i + 1]};
+      *reinterpret_cast<float2*>(partials.projected_at(block, row, first_rank + slot)) = {projected[t][i],
+                                                                                          projected[t][i + 1]};
     }
   }
   if (largest != nullptr) raise_largest(largest, fmaxf(unpack<T>(most).x, unpack<T>(most).y));
@@ -161,16 +163,17 @@ __device__ __forceinline__ float4 add_partials(const float* first, int64_t step,
 // Four sums per thread: of an adapter's projection where blockIdx.z is 0, and of its gradient where it is 1.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    finish_project_kernel(const __grid_constant__ Adapters<T> adapters, Partials partials, float scale,
-                          Matrix<T> projected, Matrix<T> kept) {
+    finish_project_kernel(const __grid_constant__ Adapters<T> adapters, const __grid_constant__ Partials partials,
+                          float scale, Matrix<T> projected, Matrix<T> kept) {
   follow_previous_kernel();
   const auto& part = adapters.parts[blockIdx.y];
   const int index = (blockIdx.x * kThreads + threadIdx.x) * 4, rank = adapters.rank;
   if (projected && blockIdx.z == 0) {
     const int row = index / rank, slot = index % rank;
     if (row >= projected.rows) return;
-    const float4 sum = add_partials(partials.projected_at(blockIdx.y, 0, row, slot),
-                                    static_cast<int64_t>(partials.rows) * rank, partials.column_blocks, {});
+    const int* blocks = partials.first_blocks + blockIdx.y;
+    const float4 sum = add_partials(partials.projected_at(blocks[0], row, slot),
+                                    static_cast<int64_t>(partials.rows) * rank, blocks[1] - blocks[0], {});
     const uint2 packed{pack<T>(sum.x * scale, sum.y * scale), pack<T>(sum.z * scale, sum.w * scale)};
     *reinterpret_cast<uint2*>(projected.at(row, part.slot + slot)) = packed;
     if (kept) *reinterpret_cast<uint2*>(kept.at(row, part.slot + slot)) = packed;
@@ -191,8 +194,8 @@ void project(const ops::Project& op, DType dtype) {
   const auto kernel = !accumulates ? project_kernel<T, kRank, 1, false>
                       : !projects  ? project_kernel<T, kRank, 0, true>
                                    : project_kernel<T, kRank, ops::Project::joint_row_tiles(kRank), true>;
-  launch(kernel, dim3(tiling.column_blocks, tiling.row_blocks, adapters.count * ceil_div(adapters.rank, kRankStep)),
-         kThreads, kWideBytes + (accumulates ? kNarrowBytes : 0) + (projects ? kRank * kTile * 2 : 0), adapters, op.x,
+  launch(kernel, dim3(tiling.first_blocks.back(), tiling.row_blocks, ceil_div(adapters.rank, kRankStep)), kThreads,
+         kWideBytes + (accumulates ? kNarrowBytes : 0) + (projects ? kRank * kTile * 2 : 0), adapters, op.x,
          op.coefficients, partials, op.largest.row<float>());
   finish_projection(op, tiling, dtype);
 }

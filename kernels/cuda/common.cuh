@@ -14,6 +14,12 @@ namespace floe::cuda {
 using bfloat = __nv_bfloat16;
 constexpr unsigned kWholeWarp = 0xffffffff;
 
+#ifdef __CUDA_ARCH__
+constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+constexpr int kArchitecture = 0;
+#endif
+
 template <class T>
 struct Matrix {
   Matrix() = default;

@@ -2,6 +2,8 @@
 
 // An op's adapters and partial sums as a kernel sees them.
 
+#include <algorithm>
+
 #include "kernels/cuda/common.cuh"
 #include "kernels/random.h"
 
@@ -31,7 +33,7 @@ struct Adapters {
   uint32_t threshold;
 };
 
-// Partial sums of ops::Project: projected [adapter, column block, row, rank], gradients [adapter, row block, rank,
+// Partial sums of ops::Project: projected [column block, row, rank], gradients [adapter, row block, rank,
 // column].
 struct Partials {
   Partials(const ops::Project& op, const ops::Project::Tiling& tiling)
@@ -40,20 +42,22 @@ struct Partials {
         row_tiles(tiling.row_tiles),
         column_tiles(tiling.column_tiles),
         row_blocks(tiling.row_blocks),
-        column_blocks(tiling.column_blocks),
         rows(op.x.rows),
         rank(op.adapters.rank()),
-        widest(tiling.widest) {}
+        widest(tiling.widest) {
+    std::copy(tiling.first_blocks.begin(), tiling.first_blocks.end(), first_blocks);
+  }
 
-  __device__ float* projected_at(int adapter, int block, int row, int slot) const {
-    return projected + (static_cast<int64_t>(adapter * column_blocks + block) * rows + row) * rank + slot;
+  __device__ float* projected_at(int block, int row, int slot) const {
+    return projected + (static_cast<int64_t>(block) * rows + row) * rank + slot;
   }
   __device__ float* gradient_at(int adapter, int block, int slot, int column) const {
     return gradients + (static_cast<int64_t>(adapter * row_blocks + block) * rank + slot) * widest + column;
   }
 
   float *projected, *gradients;
-  int row_tiles, column_tiles, row_blocks, column_blocks, rows, rank, widest;
+  int row_tiles, column_tiles, row_blocks, rows, rank, widest;
+  int first_blocks[ops::kMaxStacked + 1];
 };
 
 // Adds up the partial sums into the op's outputs.

@@ -11,9 +11,28 @@ namespace floe::cuda {
 
 extern __shared__ __align__(1024) uint8_t shared_memory[];
 
-__device__ __forceinline__ uint32_t shared_base() { return __cvta_generic_to_shared(shared_memory); }
+__device__ __forceinline__ uint32_t shared_address(const void* at) { return __cvta_generic_to_shared(at); }
+__device__ __forceinline__ uint32_t shared_base() { return shared_address(shared_memory); }
 __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ int warp() { return threadIdx.x / 32; }
+
+// Four 8 x 8 matrices, each row from the address that one lane gives.
+template <bool kTurned>
+__device__ __forceinline__ uint4 load_operand(uint32_t from) {
+  uint4 v;
+  if constexpr (kTurned) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(from)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(from)
+                 : "memory");
+  }
+  return v;
+}
 
 // 16-bit values in panels of 64 columns, each row's 16-byte chunks permuted against bank conflicts. It is the
 // 128-byte swizzle that Hopper's copy engine writes and its tensor cores read.
@@ -37,13 +56,17 @@ struct Tile {
 
   // 16 x 16 operands from the corner (row, column). A left one is stored [m, k] and a right one [n, k], or the
   // other way round if turned.
-  __device__ __forceinline__ uint4 left(int row, int column) const { return read<false>(rows_first(row, column)); }
-  __device__ __forceinline__ uint4 right(int row, int column) const { return read<false>(columns_first(row, column)); }
+  __device__ __forceinline__ uint4 left(int row, int column) const {
+    return load_operand<false>(rows_first(row, column));
+  }
+  __device__ __forceinline__ uint4 right(int row, int column) const {
+    return load_operand<false>(columns_first(row, column));
+  }
   __device__ __forceinline__ uint4 left_turned(int row, int column) const {
-    return read<true>(columns_first(row, column));
+    return load_operand<true>(columns_first(row, column));
   }
   __device__ __forceinline__ uint4 right_turned(int row, int column) const {
-    return read<true>(rows_first(row, column));
+    return load_operand<true>(rows_first(row, column));
   }
 
  private:
@@ -56,22 +79,6 @@ struct Tile {
   // at(row + down, column + right) for a corner on multiples of 16, written so that corners share registers.
   __device__ __forceinline__ uint32_t shifted(int row, int column, int down, int right) const {
     return address + column / 64 * kPanelBytes + row * 128 + (Tile{0}.at(down, right) ^ column % 64 * 2);
-  }
-  template <bool kTurned>
-  static __device__ __forceinline__ uint4 read(uint32_t from) {
-    uint4 v;
-    if constexpr (kTurned) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                   : "r"(from)
-                   : "memory");
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                   : "r"(from)
-                   : "memory");
-    }
-    return v;
   }
 };
 

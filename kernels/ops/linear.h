@@ -126,7 +126,8 @@ struct Project {
   struct Tiling {
     static constexpr int kTile = 128;
     static constexpr int kRankStep = 64;
-    int64_t row_tiles, column_tiles, row_blocks, column_blocks, widest, projected_floats, workspace;
+    int64_t row_tiles, column_tiles, row_blocks, widest, projected_floats, workspace;
+    std::array<int64_t, kMaxStacked + 1> first_blocks;  // where each adapter's column blocks start, then their count
   };
   static constexpr int joint_row_tiles(int64_t rank) { return rank <= 16 ? 4 : 2; }  // bounded by registers
   Tiling tiling() const;

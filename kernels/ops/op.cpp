@@ -198,7 +198,7 @@ Work work_of(const AdaptedSwiGlu& op) {
 
 Work work_of(const AdaptedSwiGluBackward& op) {
   FLOE_CHECK(op.activate.kind == Activation::SwiGlu && op.down.suits_strips() && op.down.adapters.size() == 1);
-  FLOE_CHECK(op.up.suits_strips() && op.up.adapters.size() == 2);
+  FLOE_CHECK(op.up.suits_strips() && op.up.adapters.size() == 2 && op.up.adapters.rank() == op.down.adapters.rank());
   return {"activation backward", work_of(op.activate).bytes - bytes_of(op.activate.d_out),
           work_of(op.down, true).flops + work_of(op.up, true).flops};
 }
@@ -247,6 +247,16 @@ Work work_of(const GateAdaLora& op) { return check_adalora(op.modules, op.workin
 Work work_of(const AdaLoraGradient& op) { return check_adalora(op.modules, op.parameters); }
 Work work_of(const AdaLoraScores& op) { return check_adalora(op.modules, op.importance); }
 
+// Cuts each adapter's columns into blocks of this width, and returns their count.
+int64_t place_blocks(const LowRanks& adapters, int64_t width, Project::Tiling& tiling) {
+  for (int64_t i = 0; i < kMaxStacked; ++i) {
+    const int64_t columns = i < adapters.size() ? adapters[i].basis.cols : 0;
+    tiling.widest = std::max(tiling.widest, columns);
+    tiling.first_blocks.at(i + 1) = tiling.first_blocks.at(i) + ceil_div(columns, width);
+  }
+  return tiling.first_blocks.back();
+}
+
 }  // namespace
 
 double Work::seconds() const { return std::max(bytes / 3e12, flops / flops_per_second); }
@@ -258,28 +268,23 @@ Work checked_work(const Op& op) {
 
 Project::Tiling Project::tiling() const {
   constexpr int64_t kBlocks = 264;  // one wave on the largest GPUs
-  const int64_t rank = adapters.rank();
-  const int64_t count = adapters.size();
-  const int64_t blocks = std::max<int64_t>(1, kBlocks / (count * ceil_div(rank, Tiling::kRankStep)));
-  Tiling tiling{};
-  for (const LowRank& adapter : adapters) tiling.widest = std::max(tiling.widest, adapter.basis.cols);
+  const int64_t rank = adapters.rank(), count = adapters.size();
+  const int64_t blocks = std::max<int64_t>(1, kBlocks / ceil_div(rank, Tiling::kRankStep));
   const int64_t rows = std::max<int64_t>(1, ceil_div(x.rows, Tiling::kTile));
-  const int64_t columns = ceil_div(tiling.widest, Tiling::kTile);
-  int64_t most_row_blocks = 0,
-          most_projected_tiles = 0;  // bounds that grow with the rows, so that a plan holds for fewer
+  Tiling tiling{.column_tiles = 1};
+  const auto cut_columns = [&] { return place_blocks(adapters, tiling.column_tiles * Tiling::kTile, tiling); };
+  int64_t most_row_blocks = 0;  // the workspace only grows with the rows, so that a plan holds for fewer
   if (projected) {
     tiling.row_tiles = coefficients ? joint_row_tiles(rank) : 1;
     most_row_blocks = ceil_div(rows, tiling.row_tiles);
-    tiling.column_tiles = ceil_div(columns, std::max<int64_t>(1, blocks / most_row_blocks));
-    most_projected_tiles = std::max(blocks, most_row_blocks) * tiling.row_tiles;
+    const int64_t most_blocks = std::max(blocks, count * most_row_blocks);
+    while (cut_columns() * most_row_blocks > most_blocks) ++tiling.column_tiles;
+    tiling.projected_floats = most_blocks * tiling.row_tiles * Tiling::kTile * rank;
   } else {
-    tiling.column_tiles = 1;
-    most_row_blocks = std::max<int64_t>(1, blocks / columns);
+    most_row_blocks = std::max<int64_t>(1, blocks / cut_columns());
     tiling.row_tiles = ceil_div(rows, most_row_blocks);
   }
   tiling.row_blocks = ceil_div(rows, tiling.row_tiles);
-  tiling.column_blocks = ceil_div(columns, tiling.column_tiles);
-  tiling.projected_floats = count * rank * most_projected_tiles * Tiling::kTile;
   tiling.workspace = tiling.projected_floats + (coefficients ? count * rank * most_row_blocks * tiling.widest : 0);
   return tiling;
 }
@@ -287,12 +292,11 @@ Project::Tiling Project::tiling() const {
 Project::Tiling Project::strip_tiling() const {
   constexpr int64_t kBlocks = 132;
   Tiling tiling{};
-  tiling.widest = adapters[0].basis.cols;
-  tiling.column_blocks = ceil_div(tiling.widest, kStripColumns);
-  tiling.row_blocks = std::max<int64_t>(1, kBlocks / tiling.column_blocks);
-  const int64_t slots = adapters.size() * adapters.rank();
-  tiling.projected_floats = projected ? slots * tiling.column_blocks * x.rows : 0;
-  tiling.workspace = tiling.projected_floats + (coefficients ? slots * tiling.row_blocks * tiling.widest : 0);
+  const int64_t strips = place_blocks(adapters, kStripColumns, tiling), rank = adapters.rank();
+  tiling.row_blocks = std::max<int64_t>(1, kBlocks / tiling.first_blocks[1]);
+  tiling.projected_floats = projected ? strips * x.rows * rank : 0;
+  tiling.workspace =
+      tiling.projected_floats + (coefficients ? adapters.size() * rank * tiling.row_blocks * tiling.widest : 0);
   return tiling;
 }
 

@@ -371,6 +371,7 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
     };
     const std::vector<Shape> shapes{{{1, 63, 129, 700, 64, 257}, {1, 63, 129, 700, 64, 257}, 4, 2, true, true},
                                     {{5}, {5}, 1, 1, true, true},
+                                    {{97, 390, 2, 192}, {97, 390, 2, 192}, 32, 16, true, true},  // many jobs a block
                                     {{333, 200}, {333, 200}, 3, 3, false, true},
                                     {{7, 70}, {1500, 1500}, 2, 2, false, true},
                                     {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false}};
@@ -406,6 +407,42 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
             },
             2);
       }
+    }
+  }
+
+  // Hopper's blocks take jobs in an order that differs from run to run.
+  TEST_CASE("GPU: attention repeats bit for bit") {
+    open_gpu(0);
+    const auto backend = make_gpu_backend(DType::F16, true);
+    const Arena memory = backend->allocate(1 << 28);
+    for (const int64_t head_size : {64, 128}) {
+      OpRig rig(*backend, memory, DType::F16);
+      const ops::Spans spans = rig.spans({97, 390, 2, 192, 33, 130});
+      const int64_t width = 32 * head_size;
+      const Tensor inputs = rig.random(spans.total, 3 * width), results = rig.blank(spans.total, 3 * width);
+      const auto keys = [&](const Tensor& all, int64_t which) {
+        return all.columns(width + which * width / 2, width / 2);
+      };
+      const ops::Attention forward{inputs.columns(0, width),
+                                   keys(inputs, 0),
+                                   keys(inputs, 1),
+                                   spans,
+                                   spans,
+                                   head_size,
+                                   true,
+                                   results.columns(2 * width, width),
+                                   rig.floats(32, 2 * spans.total)};
+      std::vector<uint16_t> first, latest(results.size());
+      int different = 0;
+      for (int repeat = 0; repeat < 200; ++repeat) {
+        backend->run(forward);
+        backend->run(ops::AttentionBackward{forward, inputs.columns(2 * width, width), results.columns(0, width),
+                                            keys(results, 0), keys(results, 1)});
+        backend->download(results, latest.data());
+        if (first.empty()) first = latest;
+        different += latest != first ? 1 : 0;
+      }
+      CHECK(different == 0);
     }
   }
 

@@ -1,0 +1,176 @@
+#pragma once
+
+// How flash attention is cut into jobs. A job keeps some rows of one sequence and head in shared memory, its own, and
+// streams tiles of the other side's past them.
+
+#include <cuda.h>
+
+#include "kernels/cuda/mma.cuh"
+
+namespace floe::cuda {
+
+// Forward owns q and streams k and v. QueryGradient also owns d_out and out. KeyGradient owns k and v, and streams q,
+// d_out and their statistics.
+enum class Sweep { Forward, QueryGradient, KeyGradient };
+
+struct AttentionTiling {
+  constexpr __host__ __device__ int rows() const { return 64 * groups; }
+  constexpr __host__ __device__ int threads() const { return 128 * (groups + hopper); }  // one more feeds the rest
+  constexpr __host__ __device__ int scored() const { return sweep == Sweep::Forward ? 1 : 2; }
+  constexpr __host__ __device__ int own_matrices() const { return scored() + (sweep == Sweep::QueryGradient); }
+
+  // On Hopper, the matrix that a tile's weights multiply is read while the next tile is scored, so it has a spare slot.
+  constexpr __host__ __device__ int slots(int which) const {
+    return stages + (hopper && which == (sweep == Sweep::Forward ? 1 : 0));
+  }
+
+  // Shared memory: own matrices, each streamed matrix's slots, the statistics' slots, and Hopper's barriers.
+  constexpr __host__ __device__ int own_bytes() const { return rows() * head_size * 2; }
+  constexpr __host__ __device__ int tile_bytes() const { return step * head_size * 2; }
+  constexpr __host__ __device__ int slots_start(int which) const {
+    const int own = hopper ? own_matrices() : scored();  // elsewhere, out borrows the slots until the sweep starts
+    return own * own_bytes() + ((which > 0 ? slots(0) : 0) + (which > 1 ? slots(1) : 0)) * tile_bytes();
+  }
+  constexpr __host__ __device__ int tiles_end() const {
+    return slots_start(2) + (sweep == Sweep::KeyGradient ? stages * step * 8 : 0);
+  }
+  constexpr __host__ __device__ int shared_bytes() const { return tiles_end() + (hopper ? 256 : 0); }
+
+  Sweep sweep;
+  int head_size;
+  bool hopper;
+  int groups;  // of four warps and 64 own rows
+  int step;    // streamed rows in a tile
+  int stages;  // tiles in flight
+  int held;    // own matrices kept in registers, from where Hopper multiplies faster
+};
+
+// Within 64 KiB of shared memory on sm_75, and 99 KiB on sm_86 and sm_89.
+constexpr __host__ __device__ AttentionTiling attention_tiling(int architecture, Sweep sweep, int head_size) {
+  const bool wide = head_size == 128;
+  if (architecture != 90) {
+    return {sweep, head_size, false, 1, wide && sweep != Sweep::Forward ? 32 : 64, architecture < 80 ? 1 : 2, 0};
+  }
+  // A thread's accumulators and held rows must fit 208 registers with two groups, and 128 with three.
+  if (sweep == Sweep::Forward) return {sweep, head_size, true, wide ? 2 : 3, 128, wide ? 2 : 3, wide ? 1 : 0};
+  if (sweep == Sweep::QueryGradient) return {sweep, head_size, true, wide ? 2 : 3, 64, wide ? 3 : 4, wide ? 2 : 1};
+  return {sweep, head_size, true, wide ? 2 : 3, wide ? 96 : 64, wide ? 2 : 4, wide ? 0 : 1};
+}
+
+// A matrix that tiles are read from. Rows past a sequence's end are read too, and masked later.
+struct TileSource {
+  CUtensorMap map;  // Hopper only
+  Matrix<uint16_t> matrix;
+};
+
+// Jobs are numbered a few heads at a time, which keeps the streamed rows in cache, and within those longest first.
+struct AttentionJobs {
+  TileSource own[3], streamed[2];
+  const int2 *queries, *keys;  // first row and length of each sequence
+  Matrix<float2> statistics;
+  int sequences, heads_at_once, row_tiles, count;
+  int group;  // query heads per key head
+  bool causal;
+};
+
+// On Hopper, counts the jobs handed out after each block's first. It wraps to zero with a kernel's last.
+[[maybe_unused]] static __device__ unsigned jobs_taken;
+
+struct Job {
+  Job() = default;
+  __device__ __forceinline__ Job(const AttentionJobs& jobs, const AttentionTiling tiling, unsigned index) {
+    const unsigned side_by_side = jobs.sequences * jobs.heads_at_once, level = index / side_by_side;
+    const int sequence = index % side_by_side / jobs.heads_at_once, order = level % jobs.row_tiles;
+    const bool owns_keys = tiling.sweep == Sweep::KeyGradient;
+    queries = jobs.queries[sequence];
+    keys = jobs.keys[sequence];
+    head = level / jobs.row_tiles * jobs.heads_at_once + index % jobs.heads_at_once;
+    lead = jobs.causal ? keys.y - queries.y : keys.y;
+    first = (owns_keys ? order : jobs.row_tiles - 1 - order) * tiling.rows();
+    tiles = tiles_for(jobs, tiling, first, tiling.rows());
+  }
+
+  __device__ __forceinline__ int visible_keys(int query) const { return min(keys.y, query + lead + 1); }
+  __device__ __forceinline__ int first_seeing_query() const { return max(0, first - lead); }
+
+  // How many of the job's tiles these own rows need.
+  __device__ __forceinline__ int tiles_for(const AttentionJobs& jobs, const AttentionTiling tiling, int first_row,
+                                           int rows) const {
+    if (tiling.sweep == Sweep::KeyGradient) {
+      return first_row < keys.y ? (queries.y - first_seeing_query() + tiling.step - 1) / tiling.step * jobs.group : 0;
+    }
+    return first_row < queries.y ? (visible_keys(first_row + rows - 1) + tiling.step - 1) / tiling.step : 0;
+  }
+
+  int2 queries, keys;
+  int head, first;  // of the own rows, within their sequence
+  int lead;         // query i sees keys 0...i + lead
+  int tiles;        // none if the sequence ends before `first`
+};
+
+struct Corner {
+  int row, head;
+};
+
+// A job's own rows, and its tiles in order. The key sweep passes over the queries once for each head in its group.
+class JobTiles {
+ public:
+  __device__ __forceinline__ JobTiles(const AttentionJobs& jobs, const AttentionTiling tiling, const Job& job)
+      : step_(tiling.step) {
+    const bool owns_keys = tiling.sweep == Sweep::KeyGradient;
+    own = {(owns_keys ? job.keys : job.queries).x + job.first, job.head};
+    next = owns_keys ? Corner{job.queries.x + job.first_seeing_query(), job.head * jobs.group}
+                     : Corner{job.keys.x, job.head / jobs.group};
+    first_row_ = next.row;
+    end_row = owns_keys ? job.queries.x + job.queries.y : job.keys.x + job.keys.y;
+  }
+
+  __device__ __forceinline__ void advance() {
+    next.row += step_;
+    if (next.row >= end_row) next = {first_row_, next.head + 1};
+  }
+
+  Corner own, next;
+  int end_row;
+
+ private:
+  int first_row_, step_;
+};
+
+// Where a block's tiles are in shared memory. Tiles are numbered in the order of their arrival.
+template <Sweep kSweep, int kHead>
+struct TileSlots {
+  static constexpr __device__ AttentionTiling tiling() { return attention_tiling(kArchitecture, kSweep, kHead); }
+  static constexpr int kRows = attention_tiling(kArchitecture, kSweep, kHead).rows();
+  static constexpr int kStep = attention_tiling(kArchitecture, kSweep, kHead).step;
+  static constexpr int kStages = attention_tiling(kArchitecture, kSweep, kHead).stages;
+
+  static __device__ __forceinline__ Tile<kRows> own(int which) {
+    return {shared_base() + which * tiling().own_bytes()};
+  }
+  static __device__ __forceinline__ Tile<kStep> streamed(unsigned tile, int which) {
+    return {shared_base() + tiling().slots_start(which) + tile % tiling().slots(which) * tiling().tile_bytes()};
+  }
+  // For each of a tile's queries: log2 of its softmax's sum, or if `which` is 1, dot(out, d_out).
+  static __device__ __forceinline__ float* statistics(unsigned tile, int which) {
+    return reinterpret_cast<float*>(shared_memory + tiling().slots_start(2)) + (tile % kStages * 2 + which) * kStep;
+  }
+
+  // Run by the first kThreads threads of a group. The sequence's last query stands in for those past its end.
+  template <int kThreads>
+  static __device__ __forceinline__ void copy_statistics(const AttentionJobs& jobs, const JobTiles& from,
+                                                         unsigned tile) {
+#pragma unroll 1
+    for (int i = threadIdx.x % kThreads; i < 2 * kStep; i += kThreads) {
+      const float* value = &jobs.statistics.at(from.next.head, min(from.next.row + i / 2, from.end_row - 1))->x + i % 2;
+      float* to = statistics(tile, i % 2) + i / 2;
+#if __CUDA_ARCH__ >= 800
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(value) : "memory");
+#else
+      *to = *value;
+#endif
+    }
+  }
+};
+
+}  // namespace floe::cuda

@@ -1,0 +1,110 @@
+#pragma once
+
+// Flash attention's loop on every GPU but Hopper. A block does one job, and fetches its own tiles: by cp.async from
+// Ampere on, and by plain loads on Turing.
+
+#include "kernels/cuda/attention_jobs.cuh"
+
+namespace floe::cuda {
+
+template <Sweep kSweep, int kHead>
+class TileStream : public TileSlots<kSweep, kHead> {
+  using Slots = TileSlots<kSweep, kHead>;
+
+ public:
+  // Calls body(job, stream). Only the query sweep may read its own rows before sweep().
+  template <class Body>
+  static __device__ __forceinline__ void for_each_job(const AttentionJobs& jobs, const Body& body) {
+    follow_previous_kernel();
+    const Job job(jobs, Slots::tiling(), blockIdx.x);
+    if (job.tiles == 0) return;
+    TileStream stream(jobs, job);
+    body(job, stream);
+  }
+
+  // An own matrix as the left side of score().
+  template <int kWhich>
+  __device__ __forceinline__ auto left() const {
+    return Slots::own(kWhich);
+  }
+
+  // For each tile: score(tile); weigh(tile), which turns the scores into weights in place; settle(tile), which packs
+  // them; and mix(tile). The last arguments are the registers that the products use, scores first.
+  template <class Score, class Weigh, class Settle, class Mix, class... Registers>
+  __device__ __forceinline__ void sweep(const Score& score, const Weigh& weigh, const Settle& settle, const Mix& mix,
+                                        Registers&...) {
+    if (kSweep == Sweep::QueryGradient) __syncthreads();
+    for (int tile = 0; tile < Slots::kStages; ++tile) request(tile);
+    for (int tile = 0; tile < count_; ++tile) {
+      acquire<Slots::kStages - 1>();
+      score(tile);
+      weigh(tile);
+      settle(tile);
+      mix(tile);
+      __syncthreads();
+      request(tile + Slots::kStages);
+    }
+  }
+
+  // One more round of products within a tile, for settle().
+  template <class Score, class Mix, class Weigh, class... Registers>
+  __device__ __forceinline__ void multiply(unsigned, const Score& score, const Mix& mix, const Weigh& weigh,
+                                           Registers&...) const {
+    mix();
+    score();
+    weigh();
+  }
+
+ private:
+  __device__ __forceinline__ TileStream(const AttentionJobs& jobs, const Job& job)
+      : jobs_(jobs), tiles_(jobs, Slots::tiling(), job), count_(job.tiles) {
+    for (int i = 0; i < Slots::tiling().own_matrices(); ++i) copy(jobs.own[i], tiles_.own, Slots::own(i));
+    commit();
+    if (kSweep == Sweep::QueryGradient) acquire<0>();
+  }
+
+  __device__ __forceinline__ void request(int tile) {
+    if (tile < count_) {
+      for (int i = 0; i < 2; ++i) copy(jobs_.streamed[i], tiles_.next, Slots::streamed(tile, i));
+      if (kSweep == Sweep::KeyGradient) Slots::template copy_statistics<128>(jobs_, tiles_, tile);
+      tiles_.advance();
+    }
+    commit();
+  }
+
+  static __device__ __forceinline__ void commit() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+  }
+
+  template <int kCommitsLeft>
+  static __device__ __forceinline__ void acquire() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(kCommitsLeft) : "memory");
+#endif
+    __syncthreads();
+  }
+
+  template <int kTileRows>
+  static __device__ __forceinline__ void copy(const TileSource& source, Corner corner, Tile<kTileRows> to) {
+    constexpr int kRowsAtOnce = 128 * 8 / kHead;
+#pragma unroll
+    for (int first = 0; first < kTileRows; first += kRowsAtOnce) {
+      const int row = first + threadIdx.x * 8 / kHead, column = threadIdx.x * 8 % kHead;
+      const uint16_t* from =
+          source.matrix.at(min(corner.row + row, source.matrix.rows - 1), corner.head * kHead + column);
+#if __CUDA_ARCH__ >= 800
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to.at(row, column)), "l"(from) : "memory");
+#else
+      to.put(row, column, load_raw(from));
+#endif
+    }
+  }
+
+  const AttentionJobs& jobs_;
+  JobTiles tiles_;
+  int count_;
+};
+
+}  // namespace floe::cuda
