@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <deque>
 #include <future>
 #include <map>
@@ -79,19 +80,17 @@ class Contest {
   }
 
  private:
-  // By median. The library's own choice has a head start, against noise.
+  // By the best trial, since the clock dips at the power limit. The library's own choice has a head start.
   void keep_fastest() {
-    std::vector<double> medians;
-    for (size_t candidate = 0; candidate < algorithms.size(); ++candidate) {
-      std::array<double, kTrials> seconds{};
-      for (size_t i = 0; i < kTrials; ++i) {
-        const size_t start = 2 * (i * algorithms.size() + candidate);
-        seconds.at(i) = marks_[start + 1].seconds_since(marks_[start]);
-      }
-      std::sort(seconds.begin(), seconds.end());
-      medians.push_back(seconds[kTrials / 2] * (candidate == 0 ? 0.99 : 1));
+    size_t fastest = 0;
+    double least = INFINITY;
+    for (size_t trial = 0; trial < marks_.size() / 2; ++trial) {
+      const size_t candidate = trial % algorithms.size();
+      const double seconds = marks_[2 * trial + 1].seconds_since(marks_[2 * trial]) * (candidate == 0 ? 0.995 : 1);
+      if (seconds < least) fastest = candidate;
+      least = std::min(least, seconds);
     }
-    algorithms = {algorithms[std::min_element(medians.begin(), medians.end()) - medians.begin()]};
+    algorithms = {algorithms[fastest]};
     marks_.clear();
   }
 

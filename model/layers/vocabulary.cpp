@@ -23,7 +23,10 @@ std::any Head::prepare(const Pass& pass, const Flow& in, Arena& keep) const {
   constexpr int64_t kChunkBytes = int64_t{256} << 20;
   const Batch& batch = pass.batch;
   const int64_t scored = batch.scored_rows.cols, width = norm_.width;
-  const int64_t chunk = std::max<int64_t>(256, kChunkBytes / size_of(table_.dtype) / table_.rows / 256 * 256);
+  // Every chunk reads the whole table twice, so a large micro-batch takes larger ones.
+  const int64_t wanted =
+      std::max(kChunkBytes / size_of(table_.dtype) / table_.rows, std::min<int64_t>(2048, round_up(scored / 4, 256)));
+  const int64_t chunk = std::max<int64_t>(256, wanted / 256 * 256);
   const Tensor d_scored = pass.take(keep, pass.gradients ? scored : 0, width);
   for (int64_t first = 0; first < scored; first += chunk) {
     const Arena::Scope scope(pass.scratch);
