@@ -1,7 +1,7 @@
 #pragma once
 
 // Flash attention over packed sequences. Backward is two sweeps, one for the queries' gradient and one for the keys'
-// and values'. That repeats two products, but needs no atomics and no fp32 buffer, and always gives the same bits.
+// and values'. That repeats two products, but needs no atomic sums or fp32 buffer, and always gives the same bits.
 
 #include "kernels/cuda/attention_jobs.cuh"
 #include "kernels/cuda/attention_products.cuh"
