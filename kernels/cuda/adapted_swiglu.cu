@@ -70,7 +70,7 @@ class InputQueue {
                                        const Between& between) {
     Inputs& inputs = stage_of(row);
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
+    await_copies<kStages - 1>();
 #else
     each_copy(row, [&](int i, uint4& to, const T*, bool) { to = held_[i]; });
 #endif
@@ -116,7 +116,7 @@ class InputQueue {
                    "r"(inside ? 16 : 0)
                    : "memory");
     });
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    commit_copies();
 #else
     each_copy(row, [&](int i, uint4&, const T* from, bool inside) { held_[i] = inside ? load_raw(from) : uint4{}; });
 #endif

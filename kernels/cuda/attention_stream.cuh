@@ -59,7 +59,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
   __device__ __forceinline__ TileStream(const AttentionJobs& jobs, const Job& job)
       : jobs_(jobs), tiles_(jobs, Slots::tiling(), job), count_(job.tiles) {
     for (int i = 0; i < Slots::tiling().own_matrices(); ++i) copy(jobs.own[i], tiles_.own, Slots::own(i));
-    commit();
+    commit_copies();
     if (kSweep == Sweep::QueryGradient) acquire<0>();
   }
 
@@ -69,20 +69,12 @@ class TileStream : public TileSlots<kSweep, kHead> {
       if (kSweep == Sweep::KeyGradient) Slots::template copy_statistics<128>(jobs_, tiles_, tile);
       tiles_.advance();
     }
-    commit();
-  }
-
-  static __device__ __forceinline__ void commit() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
+    commit_copies();
   }
 
   template <int kCommitsLeft>
   static __device__ __forceinline__ void acquire() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(kCommitsLeft) : "memory");
-#endif
+    await_copies<kCommitsLeft>();
     __syncthreads();
   }
 

@@ -16,6 +16,19 @@ __device__ __forceinline__ uint32_t shared_base() { return shared_address(shared
 __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ int warp() { return threadIdx.x / 32; }
 
+// Groups a thread's background copies to shared memory, and waits for all but the latest groups. Turing has none.
+__device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+template <int kCommitsLeft>
+__device__ __forceinline__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kCommitsLeft) : "memory");
+#endif
+}
+
 // Four 8 x 8 matrices, each row from the address that one lane gives.
 template <bool kTurned>
 __device__ __forceinline__ uint4 load_operand(uint32_t from) {
