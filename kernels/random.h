@@ -37,18 +37,21 @@ FLOE_SHARED float random_normal(uint64_t bits) {
   return sqrtf(-2 * logf(random_uniform(bits))) * cosf(6.2831853F * random_uniform(bits << 32));
 }
 
-// Wellons's lowbias32: cheap enough to regenerate dropout masks wherever they are needed.
-FLOE_SHARED uint32_t mix32(uint32_t x) {
-  x = (x ^ x >> 16) * 0x7feb352dU;
-  x = (x ^ x >> 15) * 0x846ca68bU;
-  return x ^ x >> 16;
+FLOE_SHARED uint32_t fold_halves(uint32_t x) { return x ^ x >> 16; }
+FLOE_SHARED uint32_t scramble(uint32_t x) {
+  x *= 0x7feb352dU;
+  return (x ^ x >> 15) * 0x846ca68bU;
 }
+
+// Wellons's lowbias32: cheap enough to regenerate dropout masks wherever they are needed.
+FLOE_SHARED uint32_t mix32(uint32_t x) { return fold_halves(scramble(fold_halves(x))); }
 
 // For columns 2 * pair and 2 * pair + 1 of a row: 16 set bits each where the value is kept, low half first.
 // `row_key` is the token's key xor the module's, and `threshold` the dropout probability times 65,536.
 FLOE_SHARED uint32_t dropout_mask(uint32_t row_key, uint32_t pair, uint32_t threshold) {
-  const uint32_t bits = mix32(row_key ^ pair * 0x9e3779b9U);
-  return (bits << 16 >= threshold << 16 ? 0xffffU : 0) | (bits >= threshold << 16 ? 0xffff0000U : 0);
+  // The halves of mix32(row_key ^ pair * 0x9e3779b9), arranged so that a kernel folds each row and each column once.
+  const uint32_t bits = scramble(fold_halves(row_key) ^ fold_halves(pair * 0x9e3779b9U));
+  return ((bits ^ bits << 16) >= threshold << 16 ? 0xffffU : 0) | (bits >= threshold << 16 ? 0xffff0000U : 0);
 }
 
 // Fisher-Yates; the standard library's shuffle differs between versions.

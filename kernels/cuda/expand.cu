@@ -38,6 +38,12 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int lower = 0; lower < 2 && adapters.token_keys != nullptr; ++lower) {
     token_keys[lower] = adapters.token_keys[min(warp_row + lane() / 4 + 8 * lower, out.rows - 1)];
   }
+  // What the last step reads comes into the cache meanwhile.
+  if (const int row = first_row + threadIdx.x / 2, column = first_column + threadIdx.x % 2 * 64;
+      row < out.rows && column < out.cols) {
+    if (addend) prefetch(addend.at(row, column));
+    if (frozen) prefetch(frozen.at(row, column));
+  }
   float total[kTile / 2] = {};
   for (int p = 0; p < adapters.count; ++p) {
     const auto& part = adapters.parts[p];
@@ -53,23 +59,21 @@ __global__ void __launch_bounds__(kThreads, 2)
       coefficients.put(coefficient_tile);
       basis.put(basis_tile);
       __syncthreads();
-      uint4 rows[kRankStep / 16];
-      for (int k = 0; k < kRankStep; k += 16) rows[k / 16] = coefficient_tile.left(16 * warp(), k);
 #pragma unroll
-      for (int column = 0; column < kTile; column += 16) {
-        float update[8] = {};
+      for (int half = 0; half < kTile; half += kTile / 2) {
+        float update[kTile / 4] = {};
+#pragma unroll 1
+        for (int k = 0; k < rank; k += 16) {
+          const uint4 rows = coefficient_tile.left(16 * warp(), k);
 #pragma unroll
-        for (int k = 0; k < kRankStep; k += 16) {
-          if (k < rank) mma<T>(update, rows[k / 16], basis_tile.right_turned(k, column));
+          for (int column = 0; column < kTile / 2; column += 16)
+            mma<T>(update + column / 2, rows, basis_tile.right_turned(k, half + column));
         }
-#pragma unroll
-        for (int i = 0; i < 8; i += 2) {
-          const int pair = (own_column + column) / 2 + (i & 4) + lane() % 4;
-          const uint32_t mask = adapters.token_keys == nullptr
-                                    ? ~0U
-                                    : dropout_mask(token_keys[i / 2 % 2] ^ part.dropout_key, pair, adapters.threshold);
-          if ((mask & 1) != 0) total[column / 2 + i] += update[i];
-          if (mask >> 31 != 0) total[column / 2 + i + 1] += update[i + 1];
+        if (adapters.token_keys != nullptr) {
+          const uint32_t keys[2] = {token_keys[0] ^ part.dropout_key, token_keys[1] ^ part.dropout_key};
+          add_masked(total + half / 2, update, keys, own_column + half, adapters.threshold);
+        } else {
+          for (int i = 0; i < kTile / 4; ++i) total[half / 2 + i] += update[i];
         }
       }
     }

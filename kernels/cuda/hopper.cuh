@@ -119,16 +119,17 @@ __device__ __forceinline__ uint64_t describe_tile(uint32_t address, uint32_t pan
 #define FLOE_SUMS_32 FLOE_SUMS_16, FLOE_SUMS_8(16), FLOE_SUMS_8(24)
 #define FLOE_SUMS_48 FLOE_SUMS_32, FLOE_SUMS_8(32), FLOE_SUMS_8(40)
 #define FLOE_SUMS_64 FLOE_SUMS_48, FLOE_SUMS_8(48), FLOE_SUMS_8(56)
-#define FLOE_SUMS_128 FLOE_SUMS_64, FLOE_SUMS_8(64), FLOE_SUMS_8(72), FLOE_SUMS_8(80), FLOE_SUMS_8(88), \
-                      FLOE_SUMS_8(96), FLOE_SUMS_8(104), FLOE_SUMS_8(112), FLOE_SUMS_8(120)
+#define FLOE_SUMS_96 FLOE_SUMS_64, FLOE_SUMS_8(64), FLOE_SUMS_8(72), FLOE_SUMS_8(80), FLOE_SUMS_8(88)
+#define FLOE_SUMS_128 FLOE_SUMS_96, FLOE_SUMS_8(96), FLOE_SUMS_8(104), FLOE_SUMS_8(112), FLOE_SUMS_8(120)
 #define FLOE_NAMES_EIGHT "%0, %1, %2, %3, %4, %5, %6, %7"
 #define FLOE_NAMES_16 FLOE_NAMES_EIGHT ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define FLOE_NAMES_32 FLOE_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define FLOE_NAMES_48 FLOE_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define FLOE_NAMES_64 FLOE_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FLOE_NAMES_128 FLOE_NAMES_64 ", " \
+#define FLOE_NAMES_96 FLOE_NAMES_64 ", " \
     "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define FLOE_NAMES_128 FLOE_NAMES_96 ", " \
     "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
     "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define FLOE_WGMMA_AS(type, columns, count, operands, ...)                                   \
@@ -154,7 +155,9 @@ __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint64_t a, uint64_t
 // sum (+)= a b', or a b if b is turned, with a in registers
 template <class T, bool kAdd, bool kTurned, int kCount>
 __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint4 a, uint64_t b) {
-  static_assert(kCount == 32 || kCount == 64 || kCount == 128);
+  static_assert(kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
+  FLOE_WGMMA(192, 96, "{%96, %97, %98, %99}, %100, %101, 1, 1, %102",
+             "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38",
              "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70",
@@ -164,18 +167,26 @@ __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint4 a, uint64_t b)
 }
 
 // sum (+)= a b' for 32 columns of int8 or E4M3 codes in shared memory.
-#define FLOE_BITS_4(i) "+r"(bits[i]), "+r"(bits[i + 1]), "+r"(bits[i + 2]), "+r"(bits[i + 3])
+#define FLOE_BITS_4(i) "+r"(sum[i]), "+r"(sum[i + 1]), "+r"(sum[i + 2]), "+r"(sum[i + 3])
 #define FLOE_BITS_16(i) FLOE_BITS_4(i), FLOE_BITS_4(i + 4), FLOE_BITS_4(i + 8), FLOE_BITS_4(i + 12)
-#define FLOE_BITS_64(i) FLOE_BITS_16(i), FLOE_BITS_16(i + 16), FLOE_BITS_16(i + 32), FLOE_BITS_16(i + 48)
-#define FLOE_WGMMA_CODES(types, signs, ...)                                                                          \
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, %130, 0;\n"                                                       \
-               "wgmma.mma_async.sync.aligned.m64n256k32." types " {" FLOE_NAMES_128 "}, %128, %129, add" signs "; }" \
-               : __VA_ARGS__ : "l"(a), "l"(b), "r"(add))
-__device__ __forceinline__ void wgmma_codes(uint32_t (&bits)[128], uint64_t a, uint64_t b, int add) {
-  FLOE_WGMMA_CODES("s32.s8.s8", "", FLOE_BITS_64(0), FLOE_BITS_64(64));
-}
-__device__ __forceinline__ void wgmma_codes(float (&sum)[128], uint64_t a, uint64_t b, int add) {
-  FLOE_WGMMA_CODES("f32.e4m3.e4m3", ", 1, 1", FLOE_SUMS_128);
+#define FLOE_BITS_32 FLOE_BITS_16(0), FLOE_BITS_16(16)
+#define FLOE_BITS_96 FLOE_BITS_32, FLOE_BITS_16(32), FLOE_BITS_16(48), FLOE_BITS_16(64), FLOE_BITS_16(80)
+#define FLOE_BITS_128 FLOE_BITS_96, FLOE_BITS_16(96), FLOE_BITS_16(112)
+#define FLOE_WGMMA_CODES_AS(types, signs, columns, count, operands, added, ...)                                  \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, " added ", 0;\n"                                              \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k32." types " {" FLOE_NAMES_##count "}, " operands  \
+               ", add" signs "; }" : __VA_ARGS__ : "l"(a), "l"(b), "r"(add))
+#define FLOE_WGMMA_CODES(columns, count, operands, added)                                                        \
+  if constexpr (kCount != count) {}                                                                              \
+  else if constexpr (std::is_same_v<Sum, float>)                                                                 \
+    FLOE_WGMMA_CODES_AS("f32.e4m3.e4m3", ", 1, 1", columns, count, operands, added, FLOE_SUMS_##count);          \
+  else FLOE_WGMMA_CODES_AS("s32.s8.s8", "", columns, count, operands, added, FLOE_BITS_##count)
+template <class Sum, int kCount>
+__device__ __forceinline__ void wgmma_codes(Sum (&sum)[kCount], uint64_t a, uint64_t b, int add) {
+  static_assert(kCount == 32 || kCount == 96 || kCount == 128);
+  FLOE_WGMMA_CODES(64, 32, "%32, %33", "%34");
+  FLOE_WGMMA_CODES(192, 96, "%96, %97", "%98");
+  FLOE_WGMMA_CODES(256, 128, "%128, %129", "%130");
 }
 // clang-format on
 

@@ -33,6 +33,19 @@ struct Adapters {
   uint32_t threshold;
 };
 
+// Adds what dropout keeps of an update, which a warp has accumulated for the adapter's columns from `column` on. The
+// keys are those of a lane's two rows.
+template <int kCount>
+__device__ __forceinline__ void add_masked(float* sums, const float (&update)[kCount], const uint32_t (&keys)[2],
+                                           int column, uint32_t threshold) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) {
+    const uint32_t mask = dropout_mask(keys[i / 2 % 2], column / 2 + i / 4 * 4 + threadIdx.x % 4, threshold);
+    if ((mask & 1) != 0) sums[i] += update[i];
+    if (mask >> 31 != 0) sums[i + 1] += update[i + 1];
+  }
+}
+
 // Partial sums of ops::Project: projected [column block, row, rank], gradients [adapter, row block, rank,
 // column].
 struct Partials {

@@ -115,7 +115,7 @@ void try_coded_swiglu(const AddTrial& add) {
 
 void try_coded_products(const AddTrial& add, DType type, const std::string& name) {
   for (const int64_t rank : {8, 24, 72}) {
-    for (const int64_t rows : {5, 643}) {
+    for (const int64_t rows : {5, rank == 8 ? 643 : rank == 24 ? 1443 : 3403}) {  // each width of an H100's tiles
       add({name + " products", fmt::format("rank {}, {} rows", rank, rows), 1, type}, [=](OpRig& rig) {
         const ops::CodedRows x = random_codes(rig, type, rows, 576), w = random_codes(rig, type, 840, 576);
         const Tensor coefficients = rig.random(rows, 2 * rank, 1, 8), sum = rig.random(rows, 840);
@@ -130,14 +130,16 @@ void try_coded_products(const AddTrial& add, DType type, const std::string& name
       });
     }
   }
-  add({name + " products", "several tiles for each block", 1, type}, [=](OpRig& rig) {
-    constexpr int64_t kRows = 2400, kColumns = 4104;
-    const Tensor sum = rig.random(kRows, kColumns);
-    keep_product(rig, {random_codes(rig, type, kRows, 128),
-                       random_codes(rig, type, kColumns, 128),
-                       {},
-                       {rig.random(kRows, 16), rig.adapters(16, {{1024, 2048}}), {}, sum, sum}});
-  });
+  for (const int64_t cols : {2408, 4104}) {
+    add({name + " products", fmt::format("several tiles for each block, {} columns", cols), 1, type}, [=](OpRig& rig) {
+      constexpr int64_t kRows = 2400;
+      const Tensor sum = rig.random(kRows, cols);
+      keep_product(rig, {random_codes(rig, type, kRows, 128),
+                         random_codes(rig, type, cols, 128),
+                         {},
+                         {rig.random(kRows, 16), rig.adapters(16, {{1024, 1280}}), {}, sum, sum}});
+    });
+  }
 }
 
 }  // namespace
