@@ -87,11 +87,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
       if (column >= kHead) return;
       const uint16_t* from =
           source.matrix.at(min(corner.row + row, source.matrix.rows - 1), corner.head * kHead + column);
-#if FLOE_ARCHITECTURE >= 80
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to.at(row, column)), "l"(from) : "memory");
-#else
-      to.put(row, column, load_raw(from));
-#endif
+      copy_to_shared(to.at(row, column), from);
     }
   }
 

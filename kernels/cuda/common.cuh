@@ -183,6 +183,16 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_
   launch_clusters(kernel, blocks, 1, threads, shared_bytes, arguments...);
 }
 
+// Kernels share a multiprocessor only if they split it alike between shared memory and cache. Those of a decoding step
+// all ask for one split, so that a product can get ready beside the small kernels before it.
+template <class Kernel>
+Kernel* beside_decoding(Kernel* kernel) {
+  constexpr int kSharedPercent = 56;  // 132 KiB
+  if (kernel_architecture() == 90)
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, kSharedPercent));
+  return kernel;
+}
+
 // Calls body(T{}) for a 16-bit compute type.
 template <class Body>
 void with_type(DType dtype, const Body& body) {
@@ -224,7 +234,7 @@ __global__ void __launch_bounds__(256) for_each_eight_kernel(Eights eights, Body
 template <class Body>
 void for_each_eight(const Tensor& shape, const Body& body) {
   const Eights eights(shape.rows, shape.cols);
-  launch(for_each_eight_kernel<Body>, ceil_div(eights.count, 256), 256, 0, eights, body);
+  launch(beside_decoding(for_each_eight_kernel<Body>), ceil_div(eights.count, 256), 256, 0, eights, body);
 }
 
 }  // namespace floe::cuda

@@ -36,6 +36,7 @@ void run(const ops::Dequantize& op, DType dtype);
 void run(const ops::CodeRows& op, DType dtype);
 void run(const ops::CodeWeights& op, DType dtype);
 void run(const ops::QuantMatmul& op, DType dtype);
+void add_partial_sums(const ops::QuantMatmul& op, DType dtype);
 void run(const ops::Project& op, DType dtype);
 void run(const ops::AdaptedSwiGlu& op, DType dtype);
 void run(const ops::AdaptedSwiGluBackward& op, DType dtype);

@@ -175,8 +175,10 @@ Multiplier::Multiplier(DType dtype, Tensor workspace, bool tune) : tune(tune), s
   state_->library_loaded = std::async(std::launch::async, [this, device, dtype] {
     check(cudaSetDevice(device));
     const Tensor square{nullptr, dtype, 1024, 1024, 1024};
-    Descriptors product({square, square, square});
-    state_->candidates(product);
+    for (const DType result : {dtype, DType::F32}) {  // logits are in fp32, and those kernels load apart
+      Descriptors product({square, square, {nullptr, result, 1024, 1024, 1024}});
+      state_->candidates(product);
+    }
   });
 }
 

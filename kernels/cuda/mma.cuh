@@ -16,6 +16,29 @@ __device__ __forceinline__ uint32_t shared_base() { return shared_address(shared
 __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ int warp() { return threadIdx.x / 32; }
 
+__device__ __forceinline__ void put_shared(uint32_t to, uint4 raw) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(raw.x), "r"(raw.y), "r"(raw.z), "r"(raw.w)
+               : "memory");
+}
+
+__device__ __forceinline__ uint4 get_shared(uint32_t from) {
+  uint4 v;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(from)
+               : "memory");
+  return v;
+}
+
+// Of 16 bytes; in the background from Ampere on.
+__device__ __forceinline__ void copy_to_shared(uint32_t to, const void* from) {
+#if FLOE_ARCHITECTURE >= 80
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+#else
+  put_shared(to, load_raw(from));
+#endif
+}
+
 // Groups a thread's background copies to shared memory, and waits for all but the latest groups. From Ampere on.
 __device__ __forceinline__ void commit_copies() {
 #if FLOE_ARCHITECTURE >= 80
@@ -83,11 +106,7 @@ struct Tile {
   // The same tile, starting a multiple of 8 rows further down.
   __device__ __forceinline__ Tile below(int rows) const { return {address + rows * 128}; }
 
-  __device__ __forceinline__ void put(int row, int column, uint4 raw) const {
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(at(row, column)), "r"(raw.x), "r"(raw.y), "r"(raw.z),
-                 "r"(raw.w)
-                 : "memory");
-  }
+  __device__ __forceinline__ void put(int row, int column, uint4 raw) const { put_shared(at(row, column), raw); }
 
   // 16 x 16 operands from the corner (row, column). A left one is stored [m, k] and a right one [n, k], or the
   // other way round if turned.

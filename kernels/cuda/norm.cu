@@ -144,7 +144,7 @@ void launch_norm(const Op& op) {
   constexpr int kBlock = block_threads(kThreads);
   const int64_t blocks = ceil_div(op.x.size() / op.weights.weight.cols, kBlock / kThreads);
   if constexpr (std::is_same_v<Op, ops::Norm>) {
-    launch(norm_kernel<T, kThreads, kEights>, blocks, kBlock, 0, op.weights, op.x, op.out, op.addend);
+    launch(beside_decoding(norm_kernel<T, kThreads, kEights>), blocks, kBlock, 0, op.weights, op.x, op.out, op.addend);
   } else {
     launch(norm_backward_kernel<T, kThreads, kEights>, blocks, kBlock, 0, op.weights, op.x, op.d_out, op.d_x, op.add,
            op.out);

@@ -259,7 +259,8 @@ void run(const ops::Rope& op, DType dtype) {
   const bool by_eights =
       op.frequencies.cols <= kRopeThreads && op.head_columns() % 8 == 0 && op.frequencies.cols % 8 == 0;
   with_type(dtype, [&]<class T>(T) {
-    launch(by_eights ? rope_kernel<T> : plain_rope_kernel<T>, op.x.rows, kRopeThreads, 0, op.x, RopeRule(op));
+    launch(beside_decoding(by_eights ? rope_kernel<T> : plain_rope_kernel<T>), op.x.rows, kRopeThreads, 0, op.x,
+           RopeRule(op));
   });
 }
 

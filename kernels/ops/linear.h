@@ -94,11 +94,10 @@ struct QuantMatmul {
   float scale = 1;
   Tensor workspace;  // F32 [chunks * x.rows, out.cols + slots]
 
-  // A GPU block takes some rows of a matrix over a chunk of the depth, and writes partial sums.
+  // Each warp of a GPU block takes a band of a matrix's rows over a chunk of the depth, and writes partial sums.
   struct Tiling {
-    static constexpr int kMostScales = 16;  // for a row of a block
-    static constexpr int kFourBitRows = 256, kOtherRows = 128;
-    int64_t chunks, chunk_columns;
+    static constexpr int kWarps = 16, kFourBitRows = 32, kOtherRows = 16;
+    int64_t chunks, chunk_columns, row_blocks;
   };
   Tiling tiling() const;
   Tensor take_workspace(Arena& arena) const {

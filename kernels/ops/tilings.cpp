@@ -54,16 +54,13 @@ Project::Tiling Project::strip_tiling() const {
 }
 
 QuantMatmul::Tiling QuantMatmul::tiling() const {
-  constexpr int64_t kBlocks = 264;
-  int64_t row_blocks = 0, scale_columns = 64;
-  for (const QuantMatrix& matrix : matrices) {
-    row_blocks += ceil_div(matrix.rows, matrix.format.four_bit() ? Tiling::kFourBitRows : Tiling::kOtherRows);
-    scale_columns = std::min(scale_columns, matrix.format.block);
-  }
-  const int64_t most_chunks = std::max<int64_t>(1, kBlocks / (row_blocks + 1));  // the one is for A
-  const int64_t columns =
-      std::min(round_up(ceil_div(x.cols, most_chunks), kDepthStep), Tiling::kMostScales * scale_columns);
-  return {ceil_div(x.cols, columns), columns};
+  constexpr int64_t kBlocks = 132;  // one on each multiprocessor of the largest GPUs
+  int64_t bands = ceil_div(a.rows, Tiling::kOtherRows);
+  for (const QuantMatrix& matrix : matrices)
+    bands += ceil_div(matrix.rows, matrix.format.four_bit() ? Tiling::kFourBitRows : Tiling::kOtherRows);
+  const int64_t row_blocks = ceil_div(bands, Tiling::kWarps);
+  const int64_t columns = round_up(ceil_div(x.cols, std::max<int64_t>(1, kBlocks / row_blocks)), kDepthStep);
+  return {ceil_div(x.cols, columns), columns, row_blocks};
 }
 
 }  // namespace floe::ops

@@ -51,13 +51,13 @@ void try_products(const AddTrial& add) {
 void try_quantised_products(const AddTrial& add) {
   for (const QuantFormat& format : kTriedFormats) {
     add({"products from quantised weights", std::string(name_of(format.quant))}, [=](OpRig& rig) {
-      const std::array stack{rig.quantised(format, 72, 1152), rig.quantised(format, 24, 1152),
-                             rig.quantised({Quant::None}, 8, 1152)};
-      for (const int64_t rows : {1, 7, 19, 32}) {
+      for (const auto& [rows, depth] : {std::pair{1, 1152}, {7, 1152}, {19, 384}, {32, 1152}}) {
+        const std::array stack{rig.quantised(format, 72, depth), rig.quantised(format, 24, depth),
+                               rig.quantised({Quant::None}, 8, depth)};
         const Tensor out = rig.blank(rows, 104);
-        ops::QuantMatmul op{rig.random(rows, 1152, 1, 8), stack, out, rig.random(1, 104), rig.random(rows, 104)};
+        ops::QuantMatmul op{rig.random(rows, depth, 1, 8), stack, out, rig.random(1, 104), rig.random(rows, 104)};
         if (rows > 1) {
-          op.a = rig.random(144, 1152, 0.1F);
+          op.a = rig.random(144, depth, 0.1F);
           op.b = rig.adapters(72, {{0, 72}, {96, 8}});
           op.scale = 0.7F;
         }

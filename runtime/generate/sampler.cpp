@@ -7,18 +7,28 @@
 #include "kernels/formulas.h"
 
 namespace floe {
+namespace {
 
-float log_sum_exp(std::span<const float> logits) {
-  float most = -INFINITY, sum = 0;
+float largest(std::span<const float> logits) {
+  float most = -INFINITY;
 #pragma omp simd reduction(max : most)
   for (size_t i = 0; i < logits.size(); ++i)
     most = logits[i] > most ? logits[i] : most;  // NOLINT(modernize-loop-convert)
+  return most;
+}
+
+}  // namespace
+
+float log_sum_exp(std::span<const float> logits) {
+  const float most = largest(logits);
+  float sum = 0;
   for (const float logit : logits) sum += logit > most - 20 ? fast_exp(logit - most) : 0;
   return most + std::log(sum);
 }
 
 int32_t sample_token(std::span<const float> logits, const Sampling& options, uint64_t key) {
-  const auto best = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  // Several times as fast as max_element. Logits that are all NaN give token 0.
+  const auto best = static_cast<int32_t>((std::ranges::find(logits, largest(logits)) - logits.begin()) % logits.size());
   if (options.temperature == 0) return best;
 
   struct Candidate {

@@ -9,6 +9,12 @@
 
 namespace floe {
 
+TEST_CASE("the greedy token is the first of the likeliest, and a real one whatever the logits") {
+  CHECK(sample_token(std::vector{NAN, -3.F, 2.F, -INFINITY, 2.F}, {}, 0) == 2);
+  CHECK(sample_token(std::vector{-INFINITY, -INFINITY}, {}, 0) == 0);
+  CHECK(sample_token(std::vector{NAN, NAN}, {}, 0) == 0);
+}
+
 TEST_CASE("the sampler draws by probability, after temperature, top-k and top-p in that order") {
   Sampling options{.temperature = 1};
   std::vector<double> expected{0.1, 0.4, 0, 0.2, 0.3};
