@@ -11,7 +11,7 @@ FrozenWeights::FrozenWeights(WeightLoader loader, const Declarations& declared, 
   for (const StackId id : used.stacks) {
     if (stacks_.contains(id.index)) continue;
     const bool expand = std::ranges::count(form.expanded, id.index, &StackId::index) > 0;
-    ready_products(stacks_[id.index] = load(loader, declared[id], loader.persistent), expand, loader);
+    ready_products(stacks_[id.index] = load(loader, declared, id, loader.persistent), expand, loader);
   }
 }
 
@@ -28,7 +28,7 @@ void FrozenWeights::offload(WeightLoader& loader, const Declarations& declared) 
   for (int block = 0; block < std::ssize(form_.offloaded); ++block) {
     stream_->add(form_.host, [&](Arena& place) {
       for (const StackId id : form_.offloaded[block]) {
-        Stack& stack = stacks_[id.index] = load(loader, declared[id], place);
+        Stack& stack = stacks_[id.index] = load(loader, declared, id, place);
         stack.offloaded_block = block;
         ready_products(stack, false, loader);
       }
@@ -36,8 +36,12 @@ void FrozenWeights::offload(WeightLoader& loader, const Declarations& declared) 
   }
 }
 
-FrozenWeights::Stack FrozenWeights::load(WeightLoader& loader, const ProjectionStack& projections, Arena& place) const {
-  Stack stack{.of_experts = projections[0].experts > 0, .in = projections[0].in};
+FrozenWeights::Stack FrozenWeights::load(WeightLoader& loader, const Declarations& declared, StackId id,
+                                         Arena& place) const {
+  const ProjectionStack& projections = declared[id];
+  Stack stack{.of_experts = projections[0].experts > 0,
+              .in_eight_bits = form_.products != Products::ComputeType && std::ranges::count(form_.uncoded, id) == 0,
+              .in = projections[0].in};
   for (const Projection& projection : projections) stack.out += projection.out;
   if (std::ranges::any_of(projections, &Projection::has_bias)) {
     stack.bias = loader.persistent.take(backend_.dtype(), 1, stack.out);
@@ -55,7 +59,7 @@ FrozenWeights::Stack FrozenWeights::load(WeightLoader& loader, const ProjectionS
 }
 
 void FrozenWeights::ready_products(Stack& stack, bool expand, WeightLoader& loader) const {
-  if (!in_eight_bits()) {
+  if (!stack.in_eight_bits) {
     if (!expand) return;
     stack.values = take_values(stack, loader.persistent);
     return backend_.run(ops::Dequantize{stack.matrices, stack.values.row_range(0, stack.out).columns(0, stack.in)});

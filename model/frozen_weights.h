@@ -24,10 +24,11 @@ class FrozenWeights {
     std::vector<StackId> expanded;
     std::vector<std::vector<StackId>> offloaded;  // by block, in the order of a forward pass
     WeightStream::Host host;
+    std::vector<StackId> uncoded;  // multiplied in the compute type, whatever `products` is
   };
   FrozenWeights(WeightLoader loader, const Declarations& declared, const Handles& used, const Form& form);
 
-  bool in_eight_bits() const { return form_.products != Products::ComputeType; }
+  bool in_eight_bits(StackId id) const { return stacks_.at(id.index).in_eight_bits; }
   DType code_type() const { return floe::code_type(form_.products); }
   Tensor operator[](TensorId id) const { return id ? tensors_.at(id.index) : Tensor{}; }
   // [1, the stack's outputs]; absent if no projection has one.
@@ -47,7 +48,7 @@ class FrozenWeights {
 
  private:
   struct Stack {
-    bool of_experts = false;
+    bool of_experts = false, in_eight_bits = false;
     std::vector<QuantMatrix> matrices;
     int64_t in = 0, out = 0;
     std::optional<int> offloaded_block;
@@ -56,7 +57,7 @@ class FrozenWeights {
     std::array<ops::CodedRows, 2> coded;  // W and W'; the codes only if expanded
   };
   // The matrices go to `place`, and the rest to the loader's persistent memory.
-  Stack load(WeightLoader& loader, const ProjectionStack& projections, Arena& place) const;
+  Stack load(WeightLoader& loader, const Declarations& declared, StackId id, Arena& place) const;
   void offload(WeightLoader& loader, const Declarations& declared);
   void ready_products(Stack& stack, bool expand, WeightLoader& loader) const;
   Tensor take_values(const Stack& stack, Arena& arena) const;

@@ -67,6 +67,8 @@ void build_whisper(const Settings& config, ModelBuilder& builder) {
   model.mel_bins = read_width(config, "num_mel_bins", 256);
   model.default_quant = Quant::Int8;
   model.half_type = DType::F16;  // it was trained in fp16, so that type holds its fp32 checkpoints exactly
+  const int64_t encoder_blocks = read_count(config, "encoder_layers", kMaxBlocks);
+  model.blocks_without_fp8 = std::min<int64_t>(2, encoder_blocks / 2);  // most of FP8's error in the gradient is theirs
   model.auto_class = "WhisperForConditionalGeneration";
   model.embedding_module = "model.decoder.embed_tokens";
   model.head_module = "proj_out";
@@ -77,7 +79,7 @@ void build_whisper(const Settings& config, ModelBuilder& builder) {
 
   int block = 0;
   builder.add<Stem>({.name = "stem", .stream = Stream::Encoder});
-  for (int index = 0; index < read_count(config, "encoder_layers", kMaxBlocks); ++index, ++block) {
+  for (int index = 0; index < encoder_blocks; ++index, ++block) {
     const std::string at = fmt::format("model.encoder.layers.{}.", index);
     const auto place = [&](std::string_view part) {
       return LayerPlace{fmt::format("encoder {} {}", part, index), block, Stream::Encoder};

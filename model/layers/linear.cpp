@@ -13,13 +13,15 @@ bool Linear::decodes(const Pass& pass, int64_t rows) const {
 }
 
 ops::AlsoCoded Linear::take_codes(const Pass& pass, const Tensor& wide) const {
-  if (!pass.weights.in_eight_bits() || decodes(pass, wide.rows) || wide.cols > ops::AlsoCoded::kMaxColumns) return {};
+  if (!pass.weights.in_eight_bits(frozen_) || decodes(pass, wide.rows) || wide.cols > ops::AlsoCoded::kMaxColumns)
+    return {};
   return {ops::CodedRows::take(pass.scratch, pass.weights.code_type(), wide.rows, wide.cols), spare() == 0};
 }
 
 int64_t Linear::adapters_in_coded_strips(const Pass& pass, const Rows& rows) const {
   const bool suits =
-      pass.weights.code_type() == DType::E4M3 && !decodes(pass, rows.count) && !has_gains() &&
+      pass.weights.in_eight_bits(frozen_) && pass.weights.code_type() == DType::E4M3 && !decodes(pass, rows.count) &&
+      !has_gains() &&
       ops::Project{.adapters = terms_.low_rank.b_parts(pass), .dropout = terms_.low_rank.mask(rows)}.suits_strips();
   return suits ? std::ssize(terms_.low_rank.modules) : 0;
 }
@@ -124,7 +126,8 @@ void Linear::product(const Pass& pass, const Operand& x, const Tensor& y, const 
     op.workspace = op.take_workspace(pass.scratch);  // for many rows too, since those are what the planner rehearses
     if (decodes(pass, y.rows)) return pass.run(op);
   }
-  if (pass.weights.in_eight_bits()) return multiply_coded(pass, x, false, bias, {x.kept.low_rank, b, {}, y, addend});
+  if (pass.weights.in_eight_bits(frozen_))
+    return multiply_coded(pass, x, false, bias, {x.kept.low_rank, b, {}, y, addend});
   const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Forward, b, pass.scratch);
   pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias, addend});
 }
@@ -133,7 +136,7 @@ void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, co
   const Arena::Scope scope(pass.scratch);
   ops::Expand update{dy.wide.columns(out(), spare()), terms_.low_rank.a_parts(pass, rows), terms_.low_rank.mask(rows),
                      dx, add ? dx : Tensor{}};
-  if (pass.weights.in_eight_bits()) return multiply_coded(pass, dy, true, {}, update);
+  if (pass.weights.in_eight_bits(frozen_)) return multiply_coded(pass, dy, true, {}, update);
   const auto multiply = [&](const ops::LowRanks& folded, const Tensor& to, const Tensor& onto) {
     const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, pass.scratch);
     pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, to, true, {}, onto});

@@ -125,7 +125,9 @@ TEST_CASE("gradients: Whisper's equal finite differences") {
 TEST_CASE("gradients: the 8-bit paths differ from fp32 by their rounding alone") {
   const TempFolder folder;
   SUBCASE("Llama") { write_tiny_llama(folder.path(), R"({"intermediate_size": 128})"); }
-  SUBCASE("Whisper") { write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 8})"); }
+  SUBCASE("Whisper") {
+    write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 8, "encoder_layers": 2})");
+  }
   SUBCASE("Gemma") { write_tiny_llama(folder.path(), R"({"model_type": "gemma2", "intermediate_size": 128})"); }
   for (const AdapterConfig& adapter : {WholeModel::Choices{}.adapter, kDroppingLora, kDroppingDora}) {
     WholeModel exact(folder.path(), {adapter});
@@ -139,6 +141,13 @@ TEST_CASE("gradients: the 8-bit paths differ from fp32 by their rounding alone")
       CHECK(distance > 1e-3);
     }
   }
+}
+
+TEST_CASE("gradients: Whisper's first two blocks stay out of FP8, but not out of int8") {
+  const TempFolder folder;
+  write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 8, "encoder_layers": 4})");
+  CHECK(WholeModel(folder.path(), {.products = Products::Fp8}).blocks_in_eight_bits() == std::set{2, 3, 4});
+  CHECK(WholeModel(folder.path(), {.products = Products::Int8}).blocks_in_eight_bits() == std::set{0, 1, 2, 3, 4});
 }
 
 TEST_CASE("gradients: keeping weights expanded changes no bit") {

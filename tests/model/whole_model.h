@@ -62,6 +62,16 @@ class WholeModel {
 
   int64_t moved_bytes() const { return backend_->traffic().bytes; }
 
+  std::set<int> blocks_in_eight_bits() const {
+    std::set<int> blocks;
+    for (const auto& layer : model_.layers) {
+      for (const StackId id : layer->handles.stacks) {
+        if (stage_->weights.in_eight_bits(id)) blocks.insert(layer->block);
+      }
+    }
+    return blocks;
+  }
+
   // Each token's loss under `state`, for rows of these lengths in one micro-batch. A row is a function of its length.
   std::vector<double> losses(const std::vector<int>& lengths, bool backward = false) {
     PackedBatch batch(model_.dropout);
