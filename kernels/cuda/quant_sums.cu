@@ -22,9 +22,9 @@ struct alignas(sizeof(Pair) * kCount < 16 ? sizeof(Pair) * kCount : 16) Run {
 };
 
 // A block takes one token, and a thread kPairs pairs of its columns, kTerms chunks at a time. One more warp adds up the
-// adapters' low-rank values.
+// adapters' low-rank values. A T4's multiprocessor has too few threads for eight blocks.
 template <class T, int kPairs, int kTerms>
-__global__ void __launch_bounds__(kColumnThreads + 32, kPairs == 1 ? 8 : 4)
+__global__ void __launch_bounds__(kColumnThreads + 32, kPairs == 1 && kArchitecture >= 80 ? 8 : 4)
     add_partials_kernel(Matrix<float> partials, const __grid_constant__ Adapters<T> b, float scale, const T* bias,
                         Matrix<T> addend, Matrix<T> out) {
   using Packed = Run<uint32_t, kPairs>;
