@@ -153,6 +153,9 @@ def check_nf4(floe: Floe, verdict: Verdict, folder: Path, rows: list[Row]) -> No
 
 
 def check_variant(floe: Floe, verdict: Verdict, folder: Path, name: str) -> None:
+    # The same weights alone as among the others. With a few seeds, a value falls on gpt-oss's clamp, and rounding
+    # decides whether it has a gradient.
+    torch.manual_seed(0)
     random_model(name.split()[0], **VARIANTS[name]).save_pretrained(
         folder, max_shard_size="300KB" if "sharded" in name else "1GB"
     )
