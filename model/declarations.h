@@ -40,6 +40,7 @@ struct Projection {
   int64_t zero_rows = 0;  // the last of `out`, which no file holds. Only where it is never quantised
   int64_t experts = 0;
   bool stored_turned = false;  // as [experts, in, rows]
+  bool avoids_fp8 = false;     // whose rounding would harm training. A stack goes by its first
 };
 // Frozen projections of one input, which are multiplied as one matrix.
 using ProjectionStack = std::vector<Projection>;

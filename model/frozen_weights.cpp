@@ -40,7 +40,8 @@ FrozenWeights::Stack FrozenWeights::load(WeightLoader& loader, const Declaration
                                          Arena& place) const {
   const ProjectionStack& projections = declared[id];
   Stack stack{.of_experts = projections[0].experts > 0,
-              .in_eight_bits = form_.products != Products::ComputeType && std::ranges::count(form_.uncoded, id) == 0,
+              .in_eight_bits =
+                  form_.products == Products::Int8 || (form_.products == Products::Fp8 && !projections[0].avoids_fp8),
               .in = projections[0].in};
   for (const Projection& projection : projections) stack.out += projection.out;
   if (std::ranges::any_of(projections, &Projection::has_bias)) {

@@ -24,7 +24,6 @@ class FrozenWeights {
     std::vector<StackId> expanded;
     std::vector<std::vector<StackId>> offloaded;  // by block, in the order of a forward pass
     WeightStream::Host host;
-    std::vector<StackId> uncoded;  // multiplied in the compute type, whatever `products` is
   };
   FrozenWeights(WeightLoader loader, const Declarations& declared, const Handles& used, const Form& form);
 

@@ -40,7 +40,6 @@ struct Model {
   Quant default_quant = Quant::Nf4;
   DType half_type = DType::BF16;  // that an fp32 checkpoint is best halved to
   bool overflows_fp16 = false;
-  int64_t blocks_without_fp8 = 0;  // the first ones, whose products FP8 rounds too coarsely
   std::string peft_task = "CAUSAL_LM";
   std::string auto_class;  // of transformers, where PEFT has no task for it
 

@@ -68,13 +68,22 @@ void build_whisper(const Settings& config, ModelBuilder& builder) {
   model.default_quant = Quant::Int8;
   model.half_type = DType::F16;  // it was trained in fp16, so that type holds its fp32 checkpoints exactly
   const int64_t encoder_blocks = read_count(config, "encoder_layers", kMaxBlocks);
-  model.blocks_without_fp8 = std::min<int64_t>(2, encoder_blocks / 2);  // most of FP8's error in the gradient is theirs
   model.auto_class = "WhisperForConditionalGeneration";
   model.embedding_module = "model.decoder.embed_tokens";
   model.head_module = "proj_out";
   model.tied = config.find<bool>("tie_word_embeddings").value_or(true);
-  const auto mlp = [&](const std::string& at, const char* inner_key) {
-    return bart_mlp(at, width, read_width(config, inner_key, kMaxInnerWidth), ops::Activation::Gelu);
+  // FP8 is kept from the first encoder blocks, which would cause most of its error in the gradient, and from the text's
+  // few rows, where it would raise the loss and save no time. Cross-attention's keys and values are the audio's.
+  const auto attention = [&](const std::string& module, bool causal, bool avoids_fp8) {
+    AttentionDescription description = bart_attention(module, model, false, causal);
+    description.qkv[0].avoids_fp8 = description.output.avoids_fp8 = avoids_fp8;
+    return description;
+  };
+  const auto mlp = [&](const std::string& at, const char* inner_key, bool avoids_fp8) {
+    Mlp::Description description =
+        bart_mlp(at, width, read_width(config, inner_key, kMaxInnerWidth), ops::Activation::Gelu);
+    description.up[0].avoids_fp8 = description.down.avoids_fp8 = avoids_fp8;
+    return description;
   };
 
   int block = 0;
@@ -84,8 +93,9 @@ void build_whisper(const Settings& config, ModelBuilder& builder) {
     const auto place = [&](std::string_view part) {
       return LayerPlace{fmt::format("encoder {} {}", part, index), block, Stream::Encoder};
     };
-    builder.add<SelfAttention>(place("attention"), bart_attention(at + "self_attn", model, false, false));
-    builder.add<Mlp>(place("mlp"), mlp(at, "encoder_ffn_dim"));
+    const bool early = index < std::min<int64_t>(2, encoder_blocks / 2);
+    builder.add<SelfAttention>(place("attention"), attention(at + "self_attn", false, early));
+    builder.add<Mlp>(place("mlp"), mlp(at, "encoder_ffn_dim", early));
   }
   builder.add<Bridge>({.name = "bridge", .has_memory = true}, layer_norm("model.encoder.layer_norm", width),
                       Embedding::Positions{"model.decoder.embed_positions.weight", model.positions});
@@ -94,9 +104,9 @@ void build_whisper(const Settings& config, ModelBuilder& builder) {
     const auto place = [&](std::string_view part) {
       return LayerPlace{.name = fmt::format("decoder {} {}", part, index), .block = block, .has_memory = true};
     };
-    builder.add<SelfAttention>(place("attention"), bart_attention(at + "self_attn", model, false, true));
-    builder.add<CrossAttention>(place("cross-attention"), bart_attention(at + "encoder_attn", model, false, false));
-    builder.add<Mlp>(place("mlp"), mlp(at, "decoder_ffn_dim"));
+    builder.add<SelfAttention>(place("attention"), attention(at + "self_attn", true, true));
+    builder.add<CrossAttention>(place("cross-attention"), attention(at + "encoder_attn", false, true));
+    builder.add<Mlp>(place("mlp"), mlp(at, "decoder_ffn_dim", true));
   }
   builder.add<Head>({"head"}, Head::Description{layer_norm("model.decoder.layer_norm", width)});
 }

@@ -13,13 +13,9 @@ FrozenWeights::Form form_of(const Blueprint& blueprint, const Placement& placeme
                            {},
                            host};
   std::map<int, std::vector<int>> by_block;
-  std::vector<int> uncoded;
   for (const int layer : placement.layers_of(stage)) {
-    const int block = model.layers[layer]->block;
-    if (placement.offloaded.contains(layer)) by_block[block].push_back(layer);
-    if (blueprint.products == Products::Fp8 && block >= 0 && block < model.blocks_without_fp8) uncoded.push_back(layer);
+    if (placement.offloaded.contains(layer)) by_block[model.layers[layer]->block].push_back(layer);
   }
-  form.uncoded = model.handles_of(uncoded).stacks;
   for (const auto& [block, layers] : by_block) form.offloaded.push_back(model.handles_of(layers).stacks);
   return form;
 }

@@ -143,11 +143,16 @@ TEST_CASE("gradients: the 8-bit paths differ from fp32 by their rounding alone")
   }
 }
 
-TEST_CASE("gradients: Whisper's first two blocks stay out of FP8, but not out of int8") {
+TEST_CASE("gradients: Whisper's first two blocks and its text stay out of FP8, but not out of int8") {
   const TempFolder folder;
   write_tiny_whisper(folder.path(), R"({"d_model": 32, "num_mel_bins": 8, "encoder_layers": 4})");
-  CHECK(WholeModel(folder.path(), {.products = Products::Fp8}).blocks_in_eight_bits() == std::set{2, 3, 4});
-  CHECK(WholeModel(folder.path(), {.products = Products::Int8}).blocks_in_eight_bits() == std::set{0, 1, 2, 3, 4});
+  std::set<std::string> of_audio{"model.decoder.layers.0.encoder_attn.k_proj"};
+  for (const int block : {2, 3}) {
+    for (const char* module : {"self_attn.q_proj", "self_attn.out_proj", "fc1", "fc2"})
+      of_audio.insert(fmt::format("model.encoder.layers.{}.{}", block, module));
+  }
+  CHECK(WholeModel(folder.path(), {.products = Products::Fp8}).stacks_in_eight_bits() == of_audio);
+  CHECK(WholeModel(folder.path(), {.products = Products::Int8}).stacks_in_eight_bits().size() == 4 * 4 + 7);
 }
 
 TEST_CASE("gradients: keeping weights expanded changes no bit") {

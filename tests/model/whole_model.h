@@ -62,14 +62,15 @@ class WholeModel {
 
   int64_t moved_bytes() const { return backend_->traffic().bytes; }
 
-  std::set<int> blocks_in_eight_bits() const {
-    std::set<int> blocks;
+  // Each stack by its first module.
+  std::set<std::string> stacks_in_eight_bits() const {
+    std::set<std::string> modules;
     for (const auto& layer : model_.layers) {
       for (const StackId id : layer->handles.stacks) {
-        if (stage_->weights.in_eight_bits(id)) blocks.insert(layer->block);
+        if (stage_->weights.in_eight_bits(id)) modules.insert(model_.declared[id][0].module);
       }
     }
-    return blocks;
+    return modules;
   }
 
   // Each token's loss under `state`, for rows of these lengths in one micro-batch. A row is a function of its length.
