@@ -81,6 +81,16 @@ bool Slice::parked(int layer) const {
   return placement_.parks && layer >= first_trained_ && placement_.recomputed[layer] && !chained(layer);
 }
 
+// On one stage, backward follows forward at once, so the last block leaves its work where a replay would put it.
+int Slice::first_spared_replay(const Pass& pass) const {
+  int layer = end - 2;
+  if (!pass.gradients || placement_.shape.slices() > 1 || placement_.parks || layer < first_trained_ ||
+      !placement_.recomputed[layer] || pass.batch.text.count > placement_.chunk_rows)
+    return end;
+  while (chained(layer)) --layer;
+  return layer;
+}
+
 bool Slice::in_chunks(const Pass& pass, int layer) const {
   const Layer& own = *model_.layers[layer];
   return own.row_wise() && pass.batch.rows(own.stream).count > placement_.chunk_rows &&
@@ -150,13 +160,14 @@ Slice::Tape Slice::forward(Pass pass, Memory memory, const Tensor& inbox, const 
   const int64_t most_rows = std::max(batch.text.count, batch.encoder.count);
   Tensor passing = pass.take(pass.scratch, most_rows, model_.width),
          other = pass.take(pass.scratch, recomputes ? most_rows : 0, model_.width);
+  const int spared = first_spared_replay(pass);
   const auto input_of = [&](int layer, Tensor earlier_memory) {
     const auto [rows, memory_rows] = crossing(layer, false, batch);
-    const bool kept = is_read_later(layer) && !chained(layer) && !parked(layer);
+    const bool kept = is_read_later(layer) && (!chained(layer) || layer > spared) && !parked(layer);
     const bool new_memory = !earlier_memory && layer > 0 && model_.layers[layer - 1]->has_memory;
     if (recomputes && (is_read_later(layer) || learns(layer - 1))) std::swap(passing, other);
     return Flow{
-        kept ? pass.take(memory.slot, rows, model_.width) : passing.row_range(0, rows),
+        kept ? pass.take(layer > spared ? memory.replay : memory.slot, rows, model_.width) : passing.row_range(0, rows),
         new_memory ? pass.take(memory.slot, memory_rows, model_.memory_width, model_.spare_columns) : earlier_memory};
   };
 
@@ -173,11 +184,11 @@ Slice::Tape Slice::forward(Pass pass, Memory memory, const Tensor& inbox, const 
       const Tensor on_host = tape.inputs[index].hidden = pass.take(memory.host, in.hidden.rows, model_.width);
       parking = pass.backend.start_copy(in.hidden, on_host, Backend::kToHost);
     }
+    if (index <= spared) memory.replay.clear();
     flow = input_of(index + 1, flow.memory);
     // With no backward pass to come, a layer borrows the memory that it would keep.
     std::optional<Arena::Scope> borrowed;
     if (!pass.gradients) borrowed.emplace(memory.slot);
-    memory.replay.clear();
     pass.cache = caches.empty() ? Tensor{} : caches[index];
     Arena& keep = index < first_trained_ || placement_.recomputed[index] ? memory.replay : memory.slot;
     tape.saved[index] = prepare(pass, index, in, keep);
@@ -215,8 +226,9 @@ void Slice::backward(const Pass& pass, Arena& replay, Tape& tape, const Tensor& 
     if (parked(index)) on_host.push_back(&tape.inputs[index].hidden);
   }
   Unparker unparker(pass, std::move(on_host));
+  const int spared = first_spared_replay(pass);
   for (int index = end - 1; index >= std::max(first, first_trained_); --index) {
-    if (placement_.recomputed[index] && !chained(index + 1)) {
+    if (index < spared && placement_.recomputed[index] && !chained(index + 1)) {
       int start = index;
       while (chained(start)) --start;
       if (parked(start)) unparker.await_next();

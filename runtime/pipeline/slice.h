@@ -43,6 +43,8 @@ class Slice {
   // Whether this layer's input is rebuilt by replaying the one before it.
   bool chained(int layer) const;
   bool parked(int layer) const;
+  // The layer from which backward replays nothing, or `end`.
+  int first_spared_replay(const Pass& pass) const;
   // Whether a layer takes this batch in chunks. It keeps nothing then, and its backward pass prepares each chunk again.
   bool in_chunks(const Pass& pass, int layer) const;
   // Calls body(the pass, first row, rows) for each chunk. What it takes from the scratch and `keep` is given back.

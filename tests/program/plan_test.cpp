@@ -166,7 +166,7 @@ TEST_CASE_FIXTURE(SmallTraining, "bench: --profile counts a step's work by kind"
   const auto brief = profile_of("--seq-len 16"), longer = profile_of("--seq-len 32");
   CHECK(brief.at("attention").at("calls") == 2);  // one for each block
   CHECK(longer.at("attention").at("flops") == 4 * brief.at("attention").at("flops").get<double>());
-  CHECK(profile_of("--seq-len 16 --recompute full").at("attention").at("calls") == 4);
+  CHECK(profile_of("--seq-len 16 --recompute full").at("attention").at("calls") == 3);  // not the last block
 }
 
 TEST_CASE_FIXTURE(SmallTraining, "bench: --num-gpus projects a pipeline from one device, and says so") {
