@@ -26,7 +26,12 @@ __global__ void __launch_bounds__(attention_tiling(kArchitecture, kSweep, kHead)
     TileStream<kSweep, kHead>::for_each_job(problem.jobs, [&](const Job& job, auto& stream) {
       if constexpr (kSweep == Sweep::Forward) attend<T, kHead, kScores>(problem, job, stream);
       if constexpr (kSweep == Sweep::QueryGradient) query_gradient<T, kHead, kScores>(problem, job, stream);
-      if constexpr (kSweep == Sweep::KeyGradient) key_gradient<T, kHead, kScores>(problem, job, stream);
+      if constexpr (attention_tiling(kArchitecture, kSweep, kHead).splits_results()) {
+        __all_sync(kWholeWarp, job.takes_values) ? key_gradient<T, kHead, kScores, false, true>(problem, job, stream)
+                                                 : key_gradient<T, kHead, kScores, true, false>(problem, job, stream);
+      } else if constexpr (kSweep == Sweep::KeyGradient) {
+        key_gradient<T, kHead, kScores, true, true>(problem, job, stream);
+      }
     });
   }
 }

@@ -35,12 +35,14 @@ struct AttentionTiling {
   }
   constexpr __host__ __device__ int width() const { return (head_size + 63) / 64 * 64; }  // in shared memory
   // The slabs that a job has registers for. Further jobs, each with a part of its own, repeat the scores for the rest.
-  constexpr __host__ __device__ int slabs() const { return head_size > 128 && sweep != Sweep::KeyGradient ? 2 : 1; }
-  constexpr __host__ __device__ int parts() const { return (head_size + 127) / 128 / slabs(); }
+  // A wide head's keys and values have parts of their own, since d_v needs only one of the two scores.
+  constexpr __host__ __device__ int slabs() const { return head_size > 128 ? 2 : 1; }
+  constexpr __host__ __device__ bool splits_results() const { return head_size > 128 && sweep == Sweep::KeyGradient; }
+  constexpr __host__ __device__ int parts() const { return (head_size + 127) / 128 / slabs() * (1 + splits_results()); }
 
   // On Hopper, the matrix that a tile's weights multiply is read while the next tile is scored, so it has a spare slot.
   constexpr __host__ __device__ int slots(int which) const {
-    return stages + (hopper && which == (sweep == Sweep::Forward ? 1 : 0));
+    return stages + (hopper && (splits_results() || which == (sweep == Sweep::Forward ? 1 : 0)));
   }
 
   // Shared memory: own matrices, each streamed matrix's slots, the statistics' slots, and Hopper's barriers.
@@ -103,7 +105,8 @@ struct AttentionJobs {
 struct Job {
   Job() = default;
   __device__ __forceinline__ Job(const AttentionJobs& jobs, const AttentionTiling tiling, unsigned index) {
-    first_slab = index % tiling.parts() * tiling.slabs();
+    first_slab = index % tiling.parts() / (1 + tiling.splits_results()) * tiling.slabs();
+    takes_values = index % 2 == 1;
     index /= tiling.parts();
     const unsigned side_by_side = jobs.sequences * jobs.heads_at_once, level = index / side_by_side;
     const int sequence = index % side_by_side / jobs.heads_at_once, order = level % jobs.row_tiles;
@@ -134,7 +137,8 @@ struct Job {
   int lead;         // query i sees a window of keys up to i + lead
   int begin, end;   // of the streamed rows, within their sequence
   int first_slab;
-  int tiles;  // none if the sequence ends before `first`
+  int takes_values;  // rather than the keys, where the two are split
+  int tiles;         // none if the sequence ends before `first`
 };
 
 struct Corner {

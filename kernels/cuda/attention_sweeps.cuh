@@ -194,14 +194,15 @@ __device__ __forceinline__ void query_gradient(const AttentionProblem<T>& proble
 
 // The same, transposed: d_v = weights' d_out and d_k = d_scores' q, summed over the query heads that share these keys.
 // The scores and the weights' gradient take turns in the same registers, which leaves room for wider tiles.
-template <class T, int kHead, Scores kScores, class Stream>
+template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, class Stream>
 __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem, const Job& job, Stream& stream) {
   constexpr int kStep = Stream::kStep;
   const auto statistics = [&](unsigned tile, int which, int i) {
     return *reinterpret_cast<const float2*>(stream.statistics(tile, which) + column_of(i));
   };
   const float to_log2 = factor_to_log2<kScores>(problem.rule);
-  HeadSums<kHead, 1> d_k = {}, d_v = {};
+  HeadSums<kHead, Stream::kSlabs> sums[kKeys + kValues] = {};
+  auto &d_k = sums[0], &d_v = sums[kKeys && kValues];
   float scores[kStep / 2] = {};
   uint32_t weights[kStep / 4] = {}, slopes[kStep / 4] = {};  // of a cap, as pairs of halves
   const auto k = stream.template left<0>();
@@ -233,16 +234,21 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
       }
     };
     pack_all<T>(scores, weights);
+    if constexpr (!kKeys) return;
     stream.multiply(
         tile, [&] { score<T, kHead>(scores, v, stream.streamed(tile, 1)); },
-        [&] { mix<T, kHead>(d_v, weights, stream.streamed(tile, 1), job.first_slab); }, weigh_gradient, scores, d_v,
-        weights);
+        [&] {
+          if constexpr (kValues) mix<T, kHead>(d_v, weights, stream.streamed(tile, 1), job.first_slab);
+        },
+        weigh_gradient, scores, d_v, weights);
     pack_all<T>(scores, weights);
   };
-  stream.sweep([&](unsigned tile) { score<T, kHead>(scores, k, stream.streamed(tile, 0)); }, weigh, settle,
-               [&](unsigned tile) { mix<T, kHead>(d_k, weights, stream.streamed(tile, 0), job.first_slab); }, scores,
-               d_k, weights);
-  write_head<T, kHead>(d_v, problem.results[1], job.keys, job);
+  stream.sweep(
+      [&](unsigned tile) { score<T, kHead>(scores, k, stream.streamed(tile, 0)); }, weigh, settle,
+      [&](unsigned tile) { mix<T, kHead>(d_k, weights, stream.streamed(tile, kKeys ? 0 : 1), job.first_slab); }, scores,
+      d_k, weights);
+  if constexpr (kValues) write_head<T, kHead>(d_v, problem.results[1], job.keys, job);
+  if constexpr (!kKeys) return;
   finish_gradient<T, kHead>(d_k, problem, job);
   write_head<T, kHead>(d_k, problem.results[0], job.keys, job);
 }
