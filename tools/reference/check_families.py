@@ -137,7 +137,7 @@ def check_adapter(floe: Floe, verdict: Verdict, folder: Path, rows: list[Row]) -
     }
     got = load_file(end / "checkpoint-1/momentum.safetensors")
     miss = max(float((10 * got[name] - wanted).norm() / wanted.norm()) for name, wanted in expected.items())
-    verdict.check(miss < 2e-3 and got.keys() == expected.keys(), f"{folder.name}: each gradient within {miss:.0e}")
+    verdict.check(miss < 2e-4 and got.keys() == expected.keys(), f"{folder.name}: each gradient within {miss:.0e}")
     floe.run("merge", *base, "--init-adapter", start, "--dtype", "fp32", "--output", merged)
     verdict.close(f"{folder.name}: merged", mean_loss(load_model(merged), rows), float(loss.detach()))
 

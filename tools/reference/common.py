@@ -97,6 +97,9 @@ def random_model(family: str, **settings: Any) -> Any:
             buffer.uniform_(0.5, 1.5)
     for name, parameter in model.named_parameters():
         parameter.normal_(1.0 if parameter.dim() == 1 and name.endswith("weight") else 0.0, 0.1)
+        # These families do not scale their scores. Left so large, those magnify fp32's rounding thousands of times.
+        if name.endswith("Attention.q.weight") or (family.startswith("gemma4") and name.endswith("k_norm.weight")):
+            parameter /= 8
     return model
 
 
