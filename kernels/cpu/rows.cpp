@@ -164,6 +164,7 @@ void run(const ops::NormBackward& op) {
 }
 
 void run(const ops::Rope& op) {
+  if (op.norm.x) run(op.norm);
   const RopeRule rule(op);
 #pragma omp parallel for
   for (int64_t r = 0; r < op.x.rows; ++r) {

@@ -1,26 +1,7 @@
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/norm_weights.cuh"
 
 namespace floe::cuda {
 namespace {
-
-template <class T>
-struct NormWeights {
-  NormWeights(const ops::NormWeights& weights)
-      : weight(weights.weight.row<T>()),
-        bias(weights.bias.row<T>()),
-        width(weights.weight.cols),
-        epsilon(weights.epsilon),
-        offset(weights.offset) {}
-  __device__ __forceinline__ Eight gains(int column) const {
-    Eight values = load(weight + column);
-    for (float& value : values.values) value += offset;
-    return values;
-  }
-
-  const T *weight, *bias;
-  int width;
-  float epsilon, offset;
-};
 
 constexpr __host__ __device__ int block_threads(int row_threads) { return row_threads < 128 ? 128 : row_threads; }
 

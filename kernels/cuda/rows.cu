@@ -1,6 +1,6 @@
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/plain.h"
-#include "kernels/position_rules.h"
+#include "kernels/formulas.h"
 
 namespace floe::cuda {
 namespace {
@@ -89,44 +89,6 @@ template <class Op>
 void activate_any(const Op& op, DType dtype) {
   with_type(dtype,
             [&]<class T>(T) { with_activation(op.kind, [&](auto kind) { activate<T, decltype(kind)::value>(op); }); });
-}
-
-// One block per token: its angles are computed once, for all heads.
-constexpr int kRopeThreads = 256;
-template <class T>
-__global__ void __launch_bounds__(kRopeThreads) rope_kernel(Matrix<T> x, RopeRule rule) {
-  follow_previous_kernel();
-  __shared__ __align__(16) float cosines[kRopeThreads], sines[kRopeThreads];
-  const int pairs = rule.pairs, j = threadIdx.x;
-  if (j < pairs) rule.turn(blockIdx.x, j, cosines[j], sines[j]);
-  __syncthreads();
-  for (int pair = threadIdx.x * 8; pair / pairs * rule.head_size < x.cols; pair += kRopeThreads * 8) {
-    const int within = pair % pairs;
-    T* at = x.at(blockIdx.x, pair / pairs * rule.head_size + within);
-    const Eight low = load(at), high = load(at + pairs), cos = load(cosines + within), sin = load(sines + within);
-    Eight new_low, new_high;
-    for (int i = 0; i < 8; ++i) {
-      new_low[i] = low[i] * cos[i] - high[i] * sin[i];
-      new_high[i] = high[i] * cos[i] + low[i] * sin[i];
-    }
-    store(at, new_low);
-    store(at + pairs, new_high);
-  }
-}
-
-// The same for any head size, a pair at a time.
-template <class T>
-__global__ void __launch_bounds__(kRopeThreads) plain_rope_kernel(Matrix<T> x, RopeRule rule) {
-  follow_previous_kernel();
-  const int pairs = rule.pairs;
-  for (int pair = threadIdx.x; pair / pairs * rule.head_size < x.cols; pair += kRopeThreads) {
-    T* at = x.at(blockIdx.x, pair / pairs * rule.head_size + pair % pairs);
-    float sin, cos;
-    rule.turn(blockIdx.x, pair % pairs, cos, sin);
-    const auto low = static_cast<float>(at[0]), high = static_cast<float>(at[pairs]);
-    at[0] = static_cast<T>(low * cos - high * sin);
-    at[pairs] = static_cast<T>(high * cos + low * sin);
-  }
 }
 
 // One block per row: one pass for the softmax's sum, and one, mostly from cache, for the gradient.
@@ -253,15 +215,6 @@ void run(const ops::GateHeads& op, DType dtype) {
 
 void start_plain_product(const ops::Matmul& op) {
   with_float_type(op.out.dtype, [&]<class T>(T) { start_product<T>(op.addend, op.bias, op.out); });
-}
-
-void run(const ops::Rope& op, DType dtype) {
-  const bool by_eights =
-      op.frequencies.cols <= kRopeThreads && op.head_columns() % 8 == 0 && op.frequencies.cols % 8 == 0;
-  with_type(dtype, [&]<class T>(T) {
-    launch(beside_decoding(by_eights ? rope_kernel<T> : plain_rope_kernel<T>), op.x.rows, kRopeThreads, 0, op.x,
-           RopeRule(op));
-  });
 }
 
 void run(const ops::Activate& op, DType dtype) { activate_any(op, dtype); }

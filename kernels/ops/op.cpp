@@ -120,7 +120,9 @@ Work work_of(const Rope& op) {
   FLOE_CHECK(is_list(op.positions, DType::I32, op.x.rows) && op.x.cols % op.head_columns() == 0);
   FLOE_CHECK(2 * op.frequencies.cols <= op.head_columns() && absent_or_like(op.long_frequencies, op.frequencies));
   FLOE_CHECK(!op.long_frequencies || op.lengths.shaped_like(op.positions));
-  return {"rope", 2 * bytes_of(op.x)};
+  if (!op.norm.x) return {"rope", 2 * bytes_of(op.x)};
+  FLOE_CHECK(op.norm.out.data == op.x.data && op.norm.out.shaped_like(op.x) && !op.norm.coded && !op.norm.addend);
+  return {"rope", work_of(op.norm).bytes};
 }
 
 Work work_of(const Activate& op) {

@@ -101,6 +101,7 @@ struct Rope {
   float amplitude = 1, growth = 0;
   int64_t original_length = 1;
   Tensor long_frequencies, lengths;  // optional: taken where a token's sequence, I32 [1, tokens], is longer than that
+  Norm norm;                         // optional: makes x first, in the same pass where it can
 
   int64_t head_columns() const { return head_size > 0 ? head_size : 2 * frequencies.cols; }
 };

@@ -76,6 +76,17 @@ void try_elementwise(const AddTrial& add) {
                                 rig.integers_below(19, 200)});
       rig.keep(x);
     }
+    // After a norm of each head, whole or in part, or of all heads together.
+    for (const auto& [pairs, head_size, group] :
+         {std::array{32, 64, 64}, {64, 128, 128}, {256, 512, 512}, {32, 256, 256}, {48, 96, 96}, {32, 64, 35 * 64}}) {
+      const Tensor x = rig.blank(19, 35 * head_size, 8);
+      rig.backend.run(ops::Rope{.x = x,
+                                .positions = rig.integers_below(19, 300),
+                                .frequencies = rig.floats(1, pairs, 0.3F, true),
+                                .head_size = head_size,
+                                .norm = {{rig.random(1, group), {}, 1e-2F, 1}, rig.random(19, x.cols, 3, 16), x}});
+      rig.keep(x);
+    }
     for (const auto kind :
          {ops::Activation::SwiGlu, ops::Activation::GeGlu, ops::Activation::Gelu, ops::Activation::Relu}) {
       const Tensor x = rig.random(23, is_gated(kind) ? 656 : 328, 3, 8);

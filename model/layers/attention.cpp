@@ -18,10 +18,11 @@ std::any SelfAttention::prepare(const Pass& pass, const Flow& in, Arena& keep) c
   Tensor qk = qk_of(saved.qkv);
   if (q_norm_) {
     qk = pass.take(keep, qk.rows, qk.cols);
-    pass.run(ops::Norm{q_norm_.weights(pass), q_of(saved.qkv), q_of(qk)});
-    pass.run(ops::Norm{k_norm_.weights(pass), k_of(saved.qkv), k_of(qk)});
+    rotation_.turn_queries(pass, {q_norm_.weights(pass), q_of(saved.qkv), q_of(qk)});
+    rotation_.turn_keys(pass, {k_norm_.weights(pass), k_of(saved.qkv), k_of(qk)});
+  } else {
+    rotation_.turn(pass, qk, core_.query_width());
   }
-  rotation_.turn(pass, qk, core_.query_width());
   saved.core = core_.attend_to_self(pass, rows, q_of(qk), k_of(qk), v_of(saved.qkv), keep);
   return saved;
 }

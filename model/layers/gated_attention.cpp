@@ -19,9 +19,8 @@ std::any GatedAttention::prepare(const Pass& pass, const Flow& in, Arena& keep) 
   const Tensor qk = pass.take(keep, rows.count, width + key_width_), q = qk.columns(0, width),
                k = qk.columns(width, key_width_);
   pass.run(ops::SplitHeads{pairs_of(saved.raw), saved.raw_q, head_size_});
-  pass.run(ops::Norm{q_norm_.weights(pass), saved.raw_q, q});
-  pass.run(ops::Norm{k_norm_.weights(pass), k_of(saved.raw), k});
-  rotation_.turn(pass, qk, width);
+  rotation_.turn_queries(pass, {q_norm_.weights(pass), saved.raw_q, q});
+  rotation_.turn_keys(pass, {k_norm_.weights(pass), k_of(saved.raw), k});
   saved.core = core_.attend_to_self(pass, rows, q, k, v_of(saved.raw), keep, pairs_of(saved.raw));
   return saved;
 }

@@ -12,15 +12,29 @@ Rotation::Rotation(ModelBuilder& builder, const Description& rope, int64_t head_
       plain_(2 * std::ssize(rope.frequencies) == head_size && !long_frequencies_ && amplitude_ == 1 &&
              query_growth_ == 0) {}
 
+ops::Rope Rotation::rope(const Pass& pass, const Tensor& x, float growth, bool backward, const ops::Norm& norm) const {
+  return {.x = x,
+          .positions = pass.batch.text.positions,
+          .frequencies = pass.weights[frequencies_],
+          .head_size = head_size_,
+          .backward = backward,
+          .amplitude = amplitude_,
+          .growth = growth,
+          .original_length = original_length_,
+          .long_frequencies = pass.weights[long_frequencies_],
+          .lengths = pass.batch.lengths,
+          .norm = norm};
+}
+
 void Rotation::turn(const Pass& pass, const Tensor& qk, int64_t query_width, bool backward) const {
   if (!frequencies_) return;
-  const auto turn_columns = [&](const Tensor& x, float growth) {
-    pass.run(ops::Rope{x, pass.batch.text.positions, pass.weights[frequencies_], head_size_, backward, amplitude_,
-                       growth, original_length_, pass.weights[long_frequencies_], pass.batch.lengths});
-  };
-  if (query_growth_ == 0) return turn_columns(qk, 0);
-  turn_columns(qk.columns(0, query_width), query_growth_);
-  turn_columns(qk.columns(query_width, qk.cols - query_width), 0);
+  if (query_growth_ == 0) return pass.run(rope(pass, qk, 0, backward));
+  pass.run(rope(pass, qk.columns(0, query_width), query_growth_, backward));
+  pass.run(rope(pass, qk.columns(query_width, qk.cols - query_width), 0, backward));
+}
+
+void Rotation::turn_normed(const Pass& pass, const ops::Norm& norm, float growth) const {
+  frequencies_ ? pass.run(rope(pass, norm.out, growth, false, norm)) : pass.run(norm);
 }
 
 }  // namespace floe

@@ -17,10 +17,16 @@ class Rotation {
 
   // In place. The first `query_width` columns are queries, and the rest keys.
   void turn(const Pass& pass, const Tensor& qk, int64_t query_width, bool backward = false) const;
+  // Runs the norm, and turns its result.
+  void turn_queries(const Pass& pass, const ops::Norm& norm) const { turn_normed(pass, norm, query_growth_); }
+  void turn_keys(const Pass& pass, const ops::Norm& norm) const { turn_normed(pass, norm, 0); }
   // The frequencies, if attention's backward pass can undo the rotation with them alone.
   Tensor plain_frequencies(const Pass& pass) const { return plain_ ? pass.weights[frequencies_] : Tensor{}; }
 
  private:
+  ops::Rope rope(const Pass& pass, const Tensor& x, float growth, bool backward, const ops::Norm& norm = {}) const;
+  void turn_normed(const Pass& pass, const ops::Norm& norm, float growth) const;
+
   TensorId frequencies_, long_frequencies_;
   int64_t head_size_, original_length_;
   float amplitude_, query_growth_;

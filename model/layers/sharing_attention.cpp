@@ -19,12 +19,10 @@ std::any SharingAttention::prepare(const Pass& pass, const Flow& in, Arena& keep
   const Tensor q = pass.take(keep, rows.count, core_.query_width());
   const Tensor kv = column_ ? in.memory.columns(*column_, 2 * key_width_) : pass.take(keep, rows.count, 2 * key_width_);
   const Tensor k = kv.columns(0, key_width_), v = kv.columns(key_width_, key_width_);
-  pass.run(ops::Norm{q_norm_.weights(pass), q_of(saved.raw), q});
-  rotation_.turn(pass, q, q.cols);
+  rotation_.turn_queries(pass, {q_norm_.weights(pass), q_of(saved.raw), q});
   if (makes_keys()) {
-    pass.run(ops::Norm{k_norm_.weights(pass), k_of(saved.raw), k});
+    rotation_.turn_keys(pass, {k_norm_.weights(pass), k_of(saved.raw), k});
     pass.run(ops::Norm{v_norm_.weights(pass), v_of(saved.raw), v});
-    rotation_.turn(pass, k, 0);
   }
   saved.core = core_.attend_to_self(pass, rows, q, k, v, keep);
   return saved;
