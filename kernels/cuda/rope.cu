@@ -16,13 +16,14 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     rope_kernel(Matrix<T> x, NormWeights<T> norm, RopeRule rule, Matrix<T> out) {
   __shared__ __align__(16) float cosines[kThreads], sines[kThreads];
-  follow_previous_kernel();
+  release_next_kernel();
   const int pairs = rule.pairs, pair = (blockIdx.y * kThreads + threadIdx.x) * 8;
   const int within = pair % pairs, column = pair / pairs * rule.head_size + within;
+  if (threadIdx.x < pairs) rule.turn(blockIdx.x, threadIdx.x, cosines[threadIdx.x], sines[threadIdx.x]);
+  await_previous_kernel();
   const T* from = x.at(blockIdx.x, column);
   const uint4 raw_low = column < x.cols ? load_raw(from) : uint4{},
               raw_high = column < x.cols ? load_raw(from + pairs) : uint4{};
-  if (threadIdx.x < pairs) rule.turn(blockIdx.x, threadIdx.x, cosines[threadIdx.x], sines[threadIdx.x]);
   __syncthreads();
   Eight low = unpack<T>(raw_low), high = unpack<T>(raw_high);
   if (norm.weight != nullptr) {

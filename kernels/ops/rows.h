@@ -90,7 +90,8 @@ struct NormBackward {
   Tensor out;  // optional: the forward output, rebuilt; may be d_out if d_x is not
 };
 
-// Turns columns j and j + pairs of each head in place, by position * frequencies[j].
+// Turns columns j and j + pairs of each head in place, by position * frequencies[j]. A GPU reads the lists while
+// earlier ops still run, so an upload must come between this op and one that writes those.
 struct Rope {
   Tensor x;               // [tokens, heads * head_size]
   Tensor positions;       // I32 [1, tokens]
