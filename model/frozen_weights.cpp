@@ -61,9 +61,8 @@ FrozenWeights::Stack FrozenWeights::load(WeightLoader& loader, const Declaration
 
 void FrozenWeights::ready_products(Stack& stack, bool expand, WeightLoader& loader) const {
   if (!stack.in_eight_bits) {
-    if (!expand) return;
-    stack.values = take_values(stack, loader.persistent);
-    return backend_.run(ops::Dequantize{stack.matrices, stack.values.row_range(0, stack.out).columns(0, stack.in)});
+    if (expand) stack.values = expand_into(stack, loader.persistent);
+    return;
   }
   for (const bool transposed : {false, true}) {
     if (transposed && !form_.backward) continue;
@@ -83,6 +82,12 @@ Tensor FrozenWeights::take_values(const Stack& stack, Arena& arena) const {
   return arena.take(backend_.dtype(), stack.out + spare, stack.in, spare);
 }
 
+Tensor FrozenWeights::expand_into(const Stack& stack, Arena& arena) const {
+  const Tensor values = take_values(stack, arena);
+  backend_.run(ops::Dequantize{stack.matrices, values.row_range(0, stack.out).columns(0, stack.in)});
+  return values;
+}
+
 Tensor FrozenWeights::take_codes(const Stack& stack, bool transposed, Arena& arena) const {
   return ops::CodedRows::take_codes(arena, code_type(), transposed ? stack.in : stack.out,
                                     transposed ? stack.out : stack.in);
@@ -94,14 +99,19 @@ std::span<const QuantMatrix> FrozenWeights::matrices(StackId id) const {
   return stack.matrices;
 }
 
-Tensor FrozenWeights::expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters,
-                               Arena& scratch) const {
+Tensor FrozenWeights::hold(StackId id, Arena& arena) const {
   const Stack& stack = stacks_.at(id.index);
-  const Tensor room = stack.values ? stack.values : take_values(stack, scratch);
+  return stack.values || stack.in_eight_bits || stack.offloaded_block ? Tensor{} : expand_into(stack, arena);
+}
+
+Tensor FrozenWeights::expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters,
+                               const Tensor& held, Arena& scratch) const {
+  const Stack& stack = stacks_.at(id.index);
+  const Tensor ready = held ? held : stack.values, room = ready ? ready : take_values(stack, scratch);
   const int64_t extra = adapters.size() * adapters.rank();
   const Tensor out = fold == ops::Dequantize::Fold::Forward ? room.row_range(0, stack.out).columns(0, stack.in + extra)
                                                             : room.row_range(0, stack.out + extra).columns(0, stack.in);
-  backend_.run(ops::Dequantize{matrices(id), out, fold, adapters, static_cast<bool>(stack.values)});
+  backend_.run(ops::Dequantize{matrices(id), out, fold, adapters, static_cast<bool>(ready)});
   return out;
 }
 

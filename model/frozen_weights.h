@@ -36,9 +36,12 @@ class FrozenWeights {
   // For ops that read the stored form directly. They must be issued before another stack is asked for.
   std::span<const QuantMatrix> matrices(StackId id) const;
 
+  // Expands the stack into `arena`, for several products to read. Absent where that would save nothing.
+  Tensor hold(StackId id, Arena& arena) const;
   // The stack at the compute type with `adapters` folded in, as ops::Dequantize lays it out. It lasts until the next
-  // call for this stack, or as long as what is taken from `scratch` now.
-  Tensor expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters, Arena& scratch) const;
+  // call for this stack, or as long as what is taken from `scratch` now. `held` is optional.
+  Tensor expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters, const Tensor& held,
+                  Arena& scratch) const;
   // Likewise in 8 bits, with no adapters.
   ops::CodedRows coded(StackId id, bool transposed, Arena& scratch) const;
 
@@ -60,6 +63,7 @@ class FrozenWeights {
   void offload(WeightLoader& loader, const Declarations& declared);
   void ready_products(Stack& stack, bool expand, WeightLoader& loader) const;
   Tensor take_values(const Stack& stack, Arena& arena) const;
+  Tensor expand_into(const Stack& stack, Arena& arena) const;
   Tensor take_codes(const Stack& stack, bool transposed, Arena& arena) const;
 
   Backend& backend_;

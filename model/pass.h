@@ -13,10 +13,11 @@ struct Pass {
   const Batch& batch;
   const FrozenWeights& weights;
   const Parameters& parameters;
-  Tensor working;       // the parameters' working copy, or their reference
-  Tensor gradients;     // absent if no backward follows
-  Tensor cache;         // this layer's keys and values, or its states, when generating
-  Tensor expert_loads;  // F32 [layers with experts, experts]: backward counts each one's rows there
+  Tensor working;              // the parameters' working copy, or their reference
+  Tensor gradients;            // absent if no backward follows
+  Tensor cache;                // this layer's keys and values, or its states, when generating
+  Tensor expert_loads;         // F32 [layers with experts, experts]: backward counts each one's rows there
+  bool holds_weights = false;  // whether what a layer keeps includes its expanded weights
 
   void run(const ops::Op& op) const { backend.run(op); }
   // With a workspace from the scratch. One without adapters does nothing.

@@ -27,7 +27,8 @@ int64_t Linear::adapters_in_coded_strips(const Pass& pass, const Rows& rows) con
 }
 
 Linear::Operand Linear::input(const Pass& pass, const Tensor& x, Arena& keep) const {
-  const Kept kept{pass.take(keep, x.rows, spare()), has_gains() ? pass.take(keep, x.rows, out(), spare()) : Tensor{}};
+  const Kept kept{pass.take(keep, x.rows, spare()), has_gains() ? pass.take(keep, x.rows, out(), spare()) : Tensor{},
+                  pass.holds_weights ? pass.weights.hold(frozen_, keep) : Tensor{}};
   return {x, kept};
 }
 
@@ -128,7 +129,7 @@ void Linear::product(const Pass& pass, const Operand& x, const Tensor& y, const 
   }
   if (pass.weights.in_eight_bits(frozen_))
     return multiply_coded(pass, x, false, bias, {x.kept.low_rank, b, {}, y, addend});
-  const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Forward, b, pass.scratch);
+  const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Forward, b, x.kept.weights, pass.scratch);
   pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias, addend});
 }
 
@@ -138,7 +139,8 @@ void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, co
                      dx, add ? dx : Tensor{}};
   if (pass.weights.in_eight_bits(frozen_)) return multiply_coded(pass, dy, true, {}, update);
   const auto multiply = [&](const ops::LowRanks& folded, const Tensor& to, const Tensor& onto) {
-    const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, pass.scratch);
+    const Tensor w =
+        pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, dy.kept.weights, pass.scratch);
     pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, to, true, {}, onto});
   };
   if (!update.dropout.token_keys) return multiply(update.adapters, dx, update.addend);

@@ -26,6 +26,7 @@ class Linear {
   struct Kept {
     Tensor low_rank;  // [rows, spare]: scale * dropout(x) A'
     Tensor unscaled;  // [rows, out], with gains
+    Tensor weights;   // expanded, if the pass holds them
   };
   // x, or dy.
   struct Operand {

@@ -200,12 +200,13 @@ Slice::Tape Slice::forward(Pass pass, Memory memory, const Tensor& inbox, const 
 }
 
 // Nothing in backward reads a block's own output, so its last projection is not repeated.
-void Slice::replay_block(const Pass& pass, Arena& replay, Tape& tape, int start, int last) const {
+void Slice::replay_block(Pass pass, Arena& replay, Tape& tape, int start, int last) const {
   replay.clear();
   for (int index = start; index <= last; ++index) {
     const Arena::Scope layer_scope(pass.scratch);
     const ProfilerRange range(model_.layers[index]->name + " again");
     const Flow& in = tape.inputs[index];
+    pass.holds_weights = placement_.held.contains(index);
     tape.saved[index] = prepare(pass, index, in, replay);
     if (index == last) break;
     tape.inputs[index + 1].hidden = pass.take(replay, in.hidden.rows, model_.width);

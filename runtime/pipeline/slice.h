@@ -53,7 +53,7 @@ class Slice {
   std::any prepare(const Pass& pass, int index, const Flow& in, Arena& keep) const;
   void output(const Pass& pass, int index, const Tape& tape, const Flow& in, const Flow& out, Arena& keep) const;
   void layer_backward(const Pass& pass, int index, const Tape& tape, Flow& gradient, Arena& replay) const;
-  void replay_block(const Pass& pass, Arena& replay, Tape& tape, int start, int last) const;
+  void replay_block(Pass pass, Arena& replay, Tape& tape, int start, int last) const;
 
   const Model& model_;
   Placement placement_;

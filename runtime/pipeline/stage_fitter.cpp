@@ -111,13 +111,22 @@ void StageFitter::fit(Plan& plan, int stage) const {
   offload_fewest();
 }
 
+void StageFitter::hold_replayed_weights(Plan& plan, int stage) const {
+  const std::set<int> on_other_stages = plan.placement.held;
+  for (const int layer : plan.placement.layers_of(stage)) {
+    if (plan.placement.recomputed[layer]) plan.placement.held.insert(layer);
+  }
+  if (measure(plan, stage)) return;
+  plan.placement.held = on_other_stages;
+  measure(plan, stage);
+}
+
 void StageFitter::expand_weights(Plan& plan, int stage) const {
   Placement& placement = plan.placement;
   const std::vector<int> layers = placement.layers_of(stage);
-  const auto saves_memory = [&](int layer) {
-    return placement.recomputed[layer] || placement.offloaded.contains(layer);
-  };
-  if (std::ranges::any_of(layers, saves_memory)) return;
+  if (std::ranges::any_of(layers, [&](int layer) { return placement.offloaded.contains(layer); })) return;
+  if (std::ranges::any_of(layers, [&](int layer) { return placement.recomputed[layer]; }))
+    return hold_replayed_weights(plan, stage);
   const auto fits_with = [&](size_t count) {
     for (const int layer : layers) placement.expanded.erase(layer);
     placement.expanded.insert(layers.begin(), layers.begin() + static_cast<ptrdiff_t>(count));

@@ -168,6 +168,23 @@ TEST_CASE("gradients: keeping weights expanded changes no bit") {
   }
 }
 
+TEST_CASE("gradients: holding a replay's expanded weights changes no bit") {
+  const auto check = [](const TempFolder& folder, const AdapterConfig& adapter) {
+    WholeModel each_time(folder.path(), {.adapter = adapter, .recompute = true}),
+        held(folder.path(), {.adapter = adapter, .recompute = true, .hold = true});
+    CHECK(flattened(held.gradient({7, 12})) == flattened(each_time.gradient({7, 12})));
+  };
+  for (const auto& family : kTinyFamilies) {
+    CAPTURE(family.first);
+    const TempFolder folder;
+    write_tiny_family(folder.path(), family.second);
+    check(folder, WholeModel::Choices{}.adapter);
+  }
+  const TempFolder whisper;
+  write_tiny_whisper(whisper.path(), R"({"d_model": 32, "num_mel_bins": 8})");
+  for (const AdapterConfig& adapter : {kDroppingLora, kDroppingDora}) check(whisper, adapter);
+}
+
 TEST_CASE("gradients: offloading changes no bit, whether copies are made at the first moment or the last") {
   const TempFolder folder;
   SUBCASE("an odd number of blocks") { write_tiny_llama(folder.path(), R"({"num_hidden_layers": 5})"); }

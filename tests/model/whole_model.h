@@ -25,6 +25,7 @@ class WholeModel {
     bool offload = false;  // every block's weights, and recomputed blocks' inputs
     CopyTiming copies = CopyTiming::Late;
     int64_t chunk_rows = Placement().chunk_rows;
+    bool hold = false;  // a replay's expanded weights, for backward
   };
 
   WholeModel(const std::filesystem::path& folder, const Choices& choices)
@@ -37,6 +38,7 @@ class WholeModel {
     for (const auto& layer : model_.layers) placement.recomputed.push_back(choices.recompute && layer->block >= 0);
     for (int layer = 0; layer < model_.size() && choices.expand; ++layer) placement.expanded.insert(layer);
     for (int layer = 0; layer < model_.size(); ++layer) {
+      if (choices.hold) placement.held.insert(layer);
       if (choices.offload && model_.layers[layer]->block >= 0) placement.offloaded.insert(layer);
     }
     placement.parks = choices.offload;

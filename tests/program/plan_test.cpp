@@ -72,6 +72,15 @@ TEST_CASE("plan: memory that recomputation does not need keeps weights expanded"
   CHECK(plan_json(job + "12GiB --expand-weights all").at("fits") == false);
 }
 
+TEST_CASE("plan: a replayed block's weights are held for its backward pass only where that fits") {
+  const std::string job = "--shape llama-2-7b --batch-size 1 --recompute full --offload none --gpu-memory ";
+  const nlohmann::json least = plan_json(job + "44GiB --expand-weights none"), ample = plan_json(job + "44GiB");
+  CHECK(ample.at("step_seconds") < least.at("step_seconds"));
+  const int64_t least_bytes = least.at("stages").at(0).at("peak_bytes");
+  const nlohmann::json tight = plan_json(job + fmt::format("{}MiB", (least_bytes >> 20) + 1));
+  CHECK(tight.at("stages").at(0).at("peak_bytes") == least_bytes);
+}
+
 TEST_CASE("plan: int8 is predicted to gain most where 16-bit products are slowest") {
   const auto gain = [](const std::string& card) {
     const std::string job = "--shape llama-2-7b --batch-size 1 --gpu-type " + card;
