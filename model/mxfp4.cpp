@@ -10,10 +10,10 @@ namespace floe {
 void load_mxfp4(Backend& backend, const TensorStore* store, const Projection& projection, const QuantMatrix& matrix) {
   const auto stored = [&](const char* part, const std::vector<int64_t>& shape) -> const uint8_t* {
     if (store == nullptr) return nullptr;
-    const StoredTensor& tensor = required_tensor(*store, projection.module + part);
+    const std::string name = projection.module + part;
+    const StoredTensor& tensor = required_tensor(*store, name);
     if (tensor.dtype != DType::U8 || tensor.shape != shape) {
-      refuse("{}: {}{} is not U8 [{}], which config.json implies", store->origin(), projection.module, part,
-             fmt::join(shape, ", "));
+      refuse("{}: {} is not U8 [{}], which config.json implies", store->origin(), name, fmt::join(shape, ", "));
     }
     return reinterpret_cast<const uint8_t*>(tensor.bytes.data());
   };
