@@ -12,9 +12,9 @@ namespace {
 
 constexpr int kLongestSimulation = 64;  // micro-batches
 constexpr double kLinkLatency = 20e-6;
-// A GPU only launches an exchange. A CPU stage copies the message itself, and only while its neighbour is in step with
-// it, so every delay on one core stalls the other. Interleaving multiplies the exchanges.
-constexpr double kGpuHandover = 20e-6, kCpuHandover = 500e-6;
+// A GPU only launches an exchange. A CPU stage copies the message itself, which is the usual gap between two passes in
+// a trace. Interleaving multiplies the exchanges.
+constexpr double kGpuHandover = 20e-6, kCpuHandover = 100e-6;
 // A choice must win by this much, since earlier ones are simpler and have the larger products. A deeper pipeline must
 // win by more: rows of uneven length cost it idle time that is not predicted.
 constexpr double kLeastGain = 1.005, kLeastGainOfStages = 1.03;

@@ -139,11 +139,12 @@ TEST_CASE_FIXTURE(SmallTraining, "plan: with --data it predicts the whole run") 
   CHECK_CONTAINS(floe_output(job), "Predicted from the T4's data sheet, not measured");
 }
 
-TEST_CASE_FIXTURE(SmallTraining, "plan: short passes on the CPU are not interleaved, since exchanges cost more") {
+TEST_CASE_FIXTURE(SmallTraining, "plan: passes on the CPU are interleaved only if they outweigh their exchanges") {
   use_llama(1, R"({"num_hidden_layers": 16, "hidden_size": 128, "num_attention_heads": 2})");
   const std::string job =
-      "--device cpu --num-gpus 2 --pp 2 --batch-size 32 --micro-batch-size 1 --seq-len 256 --model ";
-  CHECK(plan_json(job + model.string()).at("interleave") == 1);
+      "--device cpu --num-gpus 2 --pp 2 --batch-size 32 --micro-batch-size 1 --threads 1 --model " + model.string();
+  CHECK(plan_json(job + " --seq-len 16").at("interleave") == 1);
+  CHECK(plan_json(job + " --seq-len 256").at("interleave") > 1);
 }
 
 TEST_CASE("plan: Whisper large-v2 has the trainable parameters of PEFT's examples") {
