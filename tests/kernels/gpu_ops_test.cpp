@@ -10,15 +10,16 @@ namespace floe {
 namespace {
 
 void compare_with_cpu(DType dtype, std::optional<DType> codes = {}) {
-  open_gpu(0);
-  const auto cpu = make_cpu_backend(4), gpu = make_gpu_backend(dtype, false);
-  const OpJudge judge(*cpu, *gpu);
   std::map<std::string, std::vector<OpTrial>> kinds;
   for (const OpTrial& trial : op_trials()) {
     if (trial.terms.codes == codes) kinds[trial.terms.kind].push_back(trial);
   }
   for (const auto& kind : kinds) {
     SUBCASE(kind.first.c_str()) {  // so that --subcase picks one
+      // After a kernel's fault these throw. Outside the subcase, doctest would then start the test again without end.
+      open_gpu(0);
+      const auto cpu = make_cpu_backend(4), gpu = make_gpu_backend(dtype, false);
+      const OpJudge judge(*cpu, *gpu);
       for (const OpTrial& trial : kind.second) {
         INFO(name_of(dtype), ": ", trial.terms.detail);
         CHECK(judge.error_over_tolerance(trial) <= 1);
