@@ -7,8 +7,8 @@
 
 namespace floe {
 
-const StoredTensor& required_tensor(const TensorStore& store, const std::string& name) {
-  const StoredTensor* tensor = store.find(name);
+const StoredTensor& required_tensor(const TensorStore& store, std::string_view name) {
+  const StoredTensor* tensor = store.find(std::string(name));
   if (tensor == nullptr) {
     refuse("{}: the tensor {} is missing; the weights do not belong to this config.json, or are incomplete",
            store.origin(), name);

@@ -43,6 +43,6 @@ class WeightLoader {
 };
 
 // Refuses a tensor that is missing.
-const StoredTensor& required_tensor(const TensorStore& store, const std::string& name);
+const StoredTensor& required_tensor(const TensorStore& store, std::string_view name);
 
 }  // namespace floe
