@@ -150,13 +150,12 @@ TEST_CASE_FIXTURE(SpeechFixture, "speech: ranks share the checking of clips") {
   CHECK(load("audio,text\nlong.wav,x\na.wav,y\na.wav,z\n")->size() == 2);
 }
 
-TEST_CASE("speech: large-v3's tokenizer gives transformers' labels" * needs_shared()) {
-  const SpeechDataset data(
-      shared("data/ljspeech/metadata.csv"),
-      {.model_folder = shared("data/tokenizers/whisper-large-v3"), .language = "english", .leading_space = false});
-  REQUIRE(data.size() == 8);
-  CHECK(data.tokens().languages.size() == 100);
-  CHECK(SpeechFixture::ids(data.at(1).sequences[0].input_ids) ==
+TEST_CASE_FIXTURE(SpeechFixture, "speech: large-v3's tokenizer gives transformers' labels" * needs_shared()) {
+  options.model_folder = shared("data/tokenizers/whisper-large-v3");
+  options.language = "english";
+  const auto data = load("audio,text\na.wav,in being comparatively modern.\n");
+  CHECK(data->tokens().languages.size() == 100);
+  CHECK(ids(data->at(0).sequences[0].input_ids) ==
         std::vector<int32_t>{50258, 50259, 50360, 50364, 259, 885, 6311, 19020, 4363, 13, 50257});
 }
 
