@@ -30,9 +30,9 @@ std::vector<float> Backend::download_floats(const Tensor& from) {
   return values;
 }
 
-std::vector<float> Backend::await_input(const std::function<std::vector<float>()>& read) const {
+std::span<float> Backend::await_input(const std::function<std::span<float>()>& read) const {
   if (wait_observer) wait_observer();
-  std::vector<float> values = read();
+  const std::span<float> values = read();
   if (wait_observer) wait_observer();
   return values;
 }

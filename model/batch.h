@@ -20,7 +20,7 @@ struct Rows {
 enum class Stream : uint8_t { Text, Encoder };
 
 // Gives a clip's log-mel features, [2 * frames, mel bins]. Only the stem asks. Absent in a rehearsal.
-using ClipFeatures = std::function<std::vector<float>()>;
+using ClipFeatures = std::function<std::span<float>()>;  // valid until the next call
 
 // A micro-batch as layers read it.
 struct Batch {

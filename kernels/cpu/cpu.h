@@ -32,6 +32,7 @@ void run(const ops::Rope& op);
 void run(const ops::Activate& op);
 void run(const ops::ActivateBackward& op);
 void run(const ops::Unfold& op);
+void run(const ops::FindLargest& op);
 void run(const ops::CrossEntropy& op);
 void run(const ops::Quantize& op);
 void run(const ops::PackScales& op);

@@ -218,6 +218,15 @@ void run(const ops::Unfold& op) {
   }
 }
 
+void run(const ops::FindLargest& op) {
+#pragma omp parallel for
+  for (int64_t r = 0; r < op.x.rows; ++r) {
+    const auto* x = op.x.row<float>(r);
+    op.columns.row<float>()[r] =
+        static_cast<float>((std::find(x, x + op.x.cols, maximum(x, op.x.cols)) - x) % op.x.cols);
+  }
+}
+
 void run(const ops::CrossEntropy& op) {
 #pragma omp parallel for
   for (int64_t r = 0; r < op.logits.rows; ++r) {

@@ -29,6 +29,7 @@ void run(const ops::Rope& op, DType dtype);
 void run(const ops::Activate& op, DType dtype);
 void run(const ops::ActivateBackward& op, DType dtype);
 void run(const ops::Unfold& op, DType dtype);
+void run(const ops::FindLargest& op, DType dtype);
 void run(const ops::CrossEntropy& op, DType dtype);
 void run(const ops::Quantize& op, DType dtype);
 void run(const ops::PackScales& op, DType dtype);

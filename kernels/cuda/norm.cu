@@ -138,6 +138,9 @@ void run_norm(const Op& op, DType dtype) {
   with_type(dtype, [&]<class T>(T) {
     const int64_t width = op.weights.weight.cols;
     if (width <= 256) return launch_norm<T, 32, 1>(op);
+    if constexpr (std::is_same_v<Op, ops::Norm>) {  // backward holds three times as much, and is slower this way
+      if (width <= 1280 && op.x.rows > 1024) return launch_norm<T, 32, 5>(op);
+    }
     if (width <= 2048) return launch_norm<T, 128, 2>(op);
     if (width <= 4096) return launch_norm<T, 256, 2>(op);
     launch_norm<T, 512, 4>(op);

@@ -91,45 +91,6 @@ void activate_any(const Op& op, DType dtype) {
             [&]<class T>(T) { with_activation(op.kind, [&](auto kind) { activate<T, decltype(kind)::value>(op); }); });
 }
 
-// One block per row: one pass for the softmax's sum, and one, mostly from cache, for the gradient.
-constexpr int kLossThreads = 1024;
-template <class T, bool kCapped>
-__global__ void __launch_bounds__(kLossThreads)
-    cross_entropy_kernel(Matrix<T> logits, int vocabulary, const int32_t* targets, float* losses, bool gradient,
-                         float cap) {
-  follow_previous_kernel();
-  constexpr float kAbsent = -1e30F;
-  T* row = logits.at(blockIdx.x);
-  const int target = targets[blockIdx.x];
-  const auto capped = [&](float logit) { return kCapped ? soft_capped(logit, cap).value : logit; };
-  const float chosen = capped(static_cast<float>(row[target]));
-  const auto load_logits = [&](int column) {
-    Eight values = load(row + column);
-    for (int i = 0; i < 8; ++i) values[i] = column + i < vocabulary ? capped(values[i]) : kAbsent;
-    return values;
-  };
-  float own_most = kAbsent, own_sum = 0;
-  for (int column = threadIdx.x * 8; column < vocabulary; column += kLossThreads * 8) {
-    const Eight values = load_logits(column);
-    const float before = own_most;
-    for (int i = 0; i < 8; ++i) own_most = fmaxf(own_most, values[i]);
-    own_sum *= __expf(before - own_most);
-    for (int i = 0; i < 8; ++i) own_sum += __expf(values[i] - own_most);
-  }
-  const float most = reduce<kLossThreads>(own_most, Max{});
-  const float log_sum = most + logf(reduce<kLossThreads>(own_sum * __expf(own_most - most), Add{}));
-  if (threadIdx.x == 0) losses[blockIdx.x] = log_sum - chosen;
-  if (!gradient) return;
-  for (int column = threadIdx.x * 8; column < logits.cols; column += kLossThreads * 8) {
-    Eight values = load_logits(column);
-    for (int i = 0; i < 8; ++i) {
-      const float slope = kCapped && column + i < vocabulary ? 1 - values[i] * values[i] / (cap * cap) : 1;
-      values[i] = slope * (__expf(values[i] - log_sum) - (column + i == target ? 1.F : 0.F));
-    }
-    store(row + column, values);
-  }
-}
-
 template <class T>
 void gate_heads(const ops::GateHeads& op) {
   const Matrix<T> pairs = op.pairs, x = op.x, out = op.out, d_pairs = op.d_pairs;
@@ -232,14 +193,6 @@ void run(const ops::Unfold& op, DType) {
       values[i] = frame + shift >= 0 && frame + shift < frames ? *x.at(row * step + shift, (column + i) / 3) : 0;
     }
     store_raw(out.at(row, column), load_raw(values));
-  });
-}
-
-void run(const ops::CrossEntropy& op, DType dtype) {
-  with_type(dtype, [&]<class T>(T) {
-    launch(op.soft_cap > 0 ? cross_entropy_kernel<T, true> : cross_entropy_kernel<T, false>, op.logits.rows,
-           kLossThreads, 0, op.logits, op.vocabulary, op.targets.row<int32_t>(), op.losses.row<float>(), op.gradient,
-           op.soft_cap);
   });
 }
 

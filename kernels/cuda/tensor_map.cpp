@@ -19,10 +19,11 @@ CUtensorMap tensor_map(const Tensor& tensor, int box_rows) {
   const cuuint64_t row_bytes = tensor.stride * bytes;
   const std::array<cuuint32_t, 2> box{128 / bytes, static_cast<cuuint32_t>(box_rows)}, steps{1, 1};
   CUtensorMap map{};
-  FLOE_CHECK(encode(&map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, tensor.data,
-                    size.data(), &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                    CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);
+  // The driver numbers its errors as the runtime does, and may report an earlier kernel's here.
+  check(static_cast<cudaError_t>(
+      encode(&map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, tensor.data,
+             size.data(), &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)));
   return map;
 }
 

@@ -142,6 +142,12 @@ Work work_of(const Unfold& op) {
   return {"copy", bytes_of(op.x, op.out)};
 }
 
+Work work_of(const FindLargest& op) {
+  FLOE_CHECK(op.x.dtype == DType::F32 && op.x.stride % kVector == 0 && op.x.cols <= 1 << 24);
+  FLOE_CHECK(is_list(op.columns, DType::F32, op.x.rows));
+  return {"loss", bytes_of(op.x)};
+}
+
 Work work_of(const CrossEntropy& op) {
   FLOE_CHECK(op.vocabulary <= op.logits.cols && op.logits.cols % kVector == 0);
   FLOE_CHECK(is_list(op.targets, DType::I32, op.logits.rows) && is_list(op.losses, DType::F32, op.logits.rows));

@@ -132,6 +132,12 @@ struct Unfold {
   Tensor out;  // [clips * frames / step, 3 * channels]
 };
 
+// Where each row's largest value first stands. A row of NaN gives 0.
+struct FindLargest {
+  Tensor x;        // F32
+  Tensor columns;  // F32 [1, rows]
+};
+
 // Uses up the logits. With `gradient` they become softmax - onehot, and zero beyond the vocabulary.
 struct CrossEntropy {
   Tensor logits;  // [rows, at least vocabulary]

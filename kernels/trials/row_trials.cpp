@@ -60,6 +60,13 @@ void try_norms(const AddTrial& add) {
       });
     }
   }
+  add({"norms", "of many rows"}, [](OpRig& rig) {
+    for (const int64_t width : {384, 1280}) {
+      const Tensor out = rig.blank(1027, width, 8);
+      rig.backend.run(ops::Norm{{rig.random(1, width), rig.random(1, width), 1e-5F}, rig.random(1027, width, 2), out});
+      rig.keep(out);
+    }
+  });
 }
 
 void try_elementwise(const AddTrial& add) {
@@ -101,6 +108,14 @@ void try_elementwise(const AddTrial& add) {
                                         vocabulary == 777 ? 4.F : 0.F});
       rig.keep(logits);
       rig.keep(losses);
+    }
+  });
+  // Rounded to 16 bits, the values tie in some rows. The slack is too small for a miss by one column.
+  add({"the likeliest token", "", 1e-5}, [](OpRig& rig) {
+    for (const int64_t vocabulary : {3, 515, 51865}) {
+      const ops::FindLargest op{rig.floats(40, round_up(vocabulary, 64)).columns(0, vocabulary), rig.floats(1, 40)};
+      rig.backend.run(op);
+      rig.keep(op.columns);
     }
   });
 }

@@ -50,7 +50,8 @@ SourceRow Completion::flag_row() const {
 }
 
 SearchRequest Completion::request_for(const SourceRow& row, int64_t index) const {
-  SearchRequest request{.stop_tokens = limits_.stop_tokens,
+  SearchRequest request{.min_new_tokens = options_.min_new_tokens,
+                        .stop_tokens = limits_.stop_tokens,
                         .beams = options_.num_beams,
                         .sampling = {options_.temperature, options_.top_p, options_.top_k},
                         .key = subkey(subkey(limits_.seed, "sampling"), index)};
@@ -64,7 +65,6 @@ SearchRequest Completion::request_for(const SourceRow& row, int64_t index) const
       std::min(room, options_.max_new_tokens.value_or(std::max(kDefaultNewTokens, options_.min_new_tokens)));
   if (options_.repetition_penalty != 1)
     request.rules.push_back(penalize_repetition(request.prompt, options_.repetition_penalty));
-  request.rules.push_back(forbid(limits_.stop_tokens, options_.min_new_tokens));
   return request;
 }
 

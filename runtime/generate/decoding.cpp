@@ -39,10 +39,7 @@ class ReplicaDecoder {
     if (starts.back() == 0) return false;
     std::vector<double> proposals(starts.back());
     const auto scored = [&](int group, const Batch& batch) {
-      logits_.resize(std::max<size_t>(logits_.size(), batch.logits.size()));
-      engine_.backend().download(batch.logits, logits_.data());
-      std::ranges::copy(groups_[group].proposals(logits_, batch.logits.cols, engine_.model.vocabulary),
-                        &proposals[starts[group]]);
+      std::ranges::copy(propose(groups_[group], batch), &proposals[starts[group]]);
     };
     executor_.run({batches, false, scored}, *engine_.transport);
     engine_.transport->finish();
@@ -60,6 +57,20 @@ class ReplicaDecoder {
   double tokens = 0;
 
  private:
+  // The logits stay on the device where they can.
+  std::vector<double> propose(const RowGroup& group, const Batch& batch) {
+    Backend& backend = engine_.backend();
+    if (group.is_greedy()) {
+      const Tensor& likeliest = batch.losses;  // which generation does not use
+      backend.run(ops::FindLargest{batch.logits.columns(0, engine_.model.vocabulary), likeliest});
+      std::vector<double> proposals = group.greedy_proposals(backend.download_floats(likeliest));
+      if (!proposals.empty()) return proposals;
+    }
+    logits_.resize(std::max<size_t>(logits_.size(), batch.logits.size()));
+    backend.download(batch.logits, logits_.data());
+    return group.proposals(logits_, batch.logits.cols, engine_.model.vocabulary);
+  }
+
   // As many rows as there are places are started early, so that their audio is read ahead.
   void fill_groups(int64_t end) {
     const auto start_rows = [&] {

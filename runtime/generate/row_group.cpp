@@ -116,6 +116,21 @@ std::vector<double> RowGroup::proposals(std::span<float> logits, int64_t row_str
   return all;
 }
 
+bool RowGroup::is_greedy() const {
+  return std::ranges::all_of(places_, [](const Place& place) { return !place.search || place.search->is_greedy(); });
+}
+
+std::vector<double> RowGroup::greedy_proposals(std::span<const float> likeliest) const {
+  std::vector<double> all;
+  auto token = likeliest.begin();
+  for (const Place& place : places_) {
+    if (!place.search) continue;
+    if (place.search->comes_too_early(place.search->beams()[0], static_cast<int32_t>(*token))) return {};
+    all.insert(all.end(), {0, *token++, 0});
+  }
+  return all;
+}
+
 std::vector<StartedRow> RowGroup::end_round(std::span<const double> proposals) {
   std::vector<StartedRow> done;
   for (Place& place : places_) {

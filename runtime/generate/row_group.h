@@ -29,6 +29,9 @@ class RowGroup {
   PackedBatch start_round();
   // Where the head is, from that batch's logits.
   std::vector<double> proposals(std::span<float> logits, int64_t row_stride, int64_t vocabulary) const;
+  // The same from each row's likeliest token, if all searches are greedy. Empty if one of them needs its logits.
+  bool is_greedy() const;
+  std::vector<double> greedy_proposals(std::span<const float> likeliest) const;
   int64_t proposals_size() const;
   // Returns the rows that are done.
   std::vector<StartedRow> end_round(std::span<const double> proposals);

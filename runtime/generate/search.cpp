@@ -21,6 +21,9 @@ void Search::propose(const Beam& beam, std::span<float> logits, std::span<double
     for (float& logit : logits) logit -= log_sum;
   }
   for (const LogitRule& rule : request.rules) rule(beam.tokens, logits);
+  for (const int32_t token : request.stop_tokens) {
+    if (comes_too_early(beam, token)) logits[token] = -INFINITY;
+  }
   if (request.beams == 1) {
     const int32_t token = sample_token(logits, request.sampling, subkey(request.key, beam.tokens.size()));
     proposal[1] = token;
@@ -35,6 +38,15 @@ void Search::propose(const Beam& beam, std::span<float> logits, std::span<double
     proposal[1 + 2 * i] = i < count ? order[i] : 0;
     proposal[2 + 2 * i] = i < count ? logits[order[i]] : -INFINITY;
   }
+}
+
+bool Search::is_greedy() const {
+  return request.beams == 1 && request.sampling.temperature == 0 && request.rules.empty() && !request.scored &&
+         !request.watched;
+}
+
+bool Search::comes_too_early(const Beam& beam, int32_t token) const {
+  return std::ssize(beam.tokens) < request.min_new_tokens && std::ranges::count(request.stop_tokens, token) > 0;
 }
 
 void Search::finish(const Beam& beam, bool stopped) {

@@ -14,7 +14,7 @@ struct Window;
 // One prompt to continue, and how.
 struct SearchRequest {
   std::vector<int32_t> prompt;
-  int64_t max_new_tokens = 1;
+  int64_t min_new_tokens = 0, max_new_tokens = 1;
   std::vector<int32_t> stop_tokens;
   std::vector<LogitRule> rules;
   int beams = 1;
@@ -59,6 +59,10 @@ class Search {
   int64_t proposal_size() const { return 1 + 2 * candidates(); }
   // Uses up the logits. Thread-safe.
   void propose(const Beam& beam, std::span<float> logits, std::span<double> proposal) const;
+
+  // Whether the proposal is the likeliest token and no more, unless that comes too early.
+  bool is_greedy() const;
+  bool comes_too_early(const Beam& beam, int32_t token) const;
 
   // A beam that has forked needs a copy of its parent's lane.
   struct Fork {

@@ -19,8 +19,9 @@ void ClipSource::announce(const std::shared_ptr<const Window>& audio) {
   if (loader_) loader_->prefetch(*audio);
 }
 
-std::vector<float> ClipSource::features(const Window& window) try {
-  return loader_ ? loader_->take(window) : stand_in_;
+std::span<float> ClipSource::features(const Window& window) try {
+  if (loader_) latest_ = loader_->take(window);
+  return loader_ ? latest_ : stand_in_;
 } catch (const std::runtime_error& error) {
   if (failure_.empty()) failure_ = error.what();
   return stand_in_;

@@ -86,7 +86,9 @@ class WholeModel {
       if (reads_source()) batch.add_source(std::span(tokens).subspan(2), lengths[row]);
       if (model_.frames == 0) continue;
       batch.add_clip(static_cast<int64_t>(row), model_.frames, true, lengths[row],
-                     [&, row] { return normal_values(2 * model_.frames * model_.mel_bins, lengths[row], 1); });
+                     [values = normal_values(2 * model_.frames * model_.mel_bins, lengths[row], 1)]() mutable {
+                       return std::span(values);
+                     });
     }
     write_state();
     std::vector<float> result;
