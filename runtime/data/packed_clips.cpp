@@ -10,6 +10,7 @@ PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector
                          std::optional<uint64_t> seed)
     : clips_(std::move(clips)), lone_labeller_(clips_->labeller), shuffled_(seed.has_value()) {
   constexpr int64_t kSharedForEachLone = 3;
+  constexpr size_t kMostClips = 8;    // after windows of dozens of words, a model may not stop after a lone one
   constexpr size_t kOpenWindows = 8;  // of each language; a clip goes into the first that has room
   const WhisperLabeller& labeller = clips_->labeller;
   if (!labeller.tokens.has_timestamps())
@@ -29,7 +30,8 @@ PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector
     const int64_t own = alone - (std::ssize(clip.steering) - 1);  // less the language, the task and the end
     std::vector<Open>& choices = open[clip.steering];
     auto found = std::ranges::find_if(choices, [&](const Open& one) {
-      return one.samples + samples <= kWindowSamples && one.labels + own <= labeller.max_labels;
+      return windows_[one.window].size() < kMostClips && one.samples + samples <= kWindowSamples &&
+             one.labels + own <= labeller.max_labels;
     });
     if (found == choices.end()) {
       if (choices.size() == (seed ? kOpenWindows : 1)) choices.erase(choices.begin());
