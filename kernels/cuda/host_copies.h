@@ -42,7 +42,7 @@ class Staging {
 
   // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it.
   static void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) {
-    constexpr int64_t kPiece = int64_t{128} << 10;
+    constexpr int64_t kPiece = int64_t{256} << 10;
 #pragma omp parallel for if (bytes > 4 * kPiece)
     for (int64_t first = 0; first < bytes; first += kPiece) {
       std::memcpy(to + first, from + first, std::min(kPiece, bytes - first));

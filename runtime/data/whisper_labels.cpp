@@ -46,17 +46,6 @@ LabelledIds transcript_of(const WhisperTokens& tokens, Heard heard, bool timesta
   return sequence;
 }
 
-// Between clips of a word or two, timestamps would be most of the loss. All are read, but only some are learned.
-void thin_timestamps(const WhisperTokens& tokens, std::vector<int32_t>& labels, uint64_t key) {
-  constexpr double kOthersForEach = 4;
-  const auto is_timestamp = [&](int32_t label) { return tokens.is_timestamp(label); };
-  const auto count = static_cast<double>(std::ranges::count_if(labels, is_timestamp));
-  const double share = (static_cast<double>(labels.size()) - count) / kOthersForEach / count;
-  for (size_t i = 0; i < labels.size(); ++i) {
-    if (is_timestamp(labels[i]) && random_uniform(subkey(key, i)) > share) labels[i] = kNoLabel;
-  }
-}
-
 Example example_of(LabelledIds ids, Heard heard, const std::optional<SpecAugment>& masks) {
   Window window{.masks = masks};
   int64_t samples = 0;
@@ -92,8 +81,7 @@ Example WhisperLabeller::example(Heard heard, std::optional<uint64_t> key) const
   };
   const bool timestamps =
       tokens.has_timestamps() && takes("timestamps", timestamp_share) && count_labels(heard, true) <= max_labels;
-  LabelledIds transcript = transcript_of(tokens, heard, timestamps);
-  if (key && timestamps && heard.size() > 1) thin_timestamps(tokens, transcript.labels, subkey(*key, "thinned"));
+  const LabelledIds transcript = transcript_of(tokens, heard, timestamps);
   const std::span<const int32_t> earlier = heard[0]->earlier;
   const int64_t room =
       std::min({std::ssize(earlier), int64_t{tokens.max_labels} / 2 - 1, max_labels - std::ssize(transcript.labels)});

@@ -98,12 +98,12 @@ TEST_CASE_FIXTURE(Recordings, "packing puts every clip in one window of its lang
       std::string(32, 'x') + ",en\n");
   const PackedClips packed(clips, {0, 1, 2, 3, 4}, std::nullopt);
   REQUIRE(packed.size() == 5);
-  CHECK(shown(packed.at(0)) == "{S}|{e}{t}<0> a<12><12> c<24.52>{E}");
+  CHECK(shown(packed.drawn(0, 1)) == "{S}|{e}{t}<0> a<12><12> c<24.52>{E}");
   CHECK(shown(packed.drawn(1, 1)) == "{S}|{m}{t}<0> b<5>{E}");
   CHECK(packed.drawn(0, 1).audio->parts.at(1).first_sample == 12 * kSampleRate);
   const PackedClips shuffled(clips, {0, 2}, 42);
-  std::set<int64_t> orders;
-  for (uint64_t key = 0; key < 20; ++key) orders.insert(shuffled.drawn(0, key).audio->parts.at(1).first_sample);
+  std::set<std::string> orders;
+  for (uint64_t key = 0; key < 20; ++key) orders.insert(shown(shuffled.drawn(0, key)));
   CHECK(orders.size() == 2);
   std::set<std::string> lone;
   for (uint64_t key = 0; key < 20; ++key) lone.insert(shown(packed.drawn(4, key)));
@@ -111,24 +111,14 @@ TEST_CASE_FIXTURE(Recordings, "packing puts every clip in one window of its lang
                                       shown(clips->labeller.plain_example(clips->utterances[2]))});
 }
 
-TEST_CASE_FIXTURE(Recordings, "packed clips of a word are at most eight to a window, and teach mostly their text") {
-  options.timestamp_share = 1;
+TEST_CASE_FIXTURE(Recordings, "packing puts at most eight clips in a window, however short") {
   std::string rows = "audio,end,text\n";
   for (int row = 0; row < 9; ++row) rows += "a.wav,0.5,x\n";
   const auto clips = load_rows(rows);
   clips->labeller.max_labels = 400;
   const PackedClips packed(clips, {0, 1, 2, 3, 4, 5, 6, 7, 8}, 42);
   CHECK(packed.at(0).audio->parts.size() == 8);
-  double timestamps = 0, others = 0;
-  for (uint64_t key = 0; key < 100; ++key) {
-    const Example example = packed.drawn(0, key);
-    const auto& [ids, labels, source] = example.sequences[0];
-    CHECK(std::ranges::count_if(ids, [&](int32_t id) { return clips->tokens().is_timestamp(id); }) == 16);
-    for (const int32_t label : labels)
-      (clips->tokens().is_timestamp(label) ? timestamps : others) += label >= 0 ? 1 : 0;
-  }
-  CHECK(others == 100 * (2 * 8 + 3));
-  CHECK(std::abs(timestamps / (timestamps + others) - 0.2) < 0.03);
+  CHECK(packed.at(1).audio->parts.size() == 1);
 }
 
 TEST_CASE_FIXTURE(Recordings, "SpecAugment masks training's windows by key, and never the held-out ones") {
