@@ -40,8 +40,8 @@ class Staging {
  private:
   static constexpr int64_t kSegments = 4, kSegmentBytes = int64_t{16} << 20;
 
-  // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it. A clip's features stay
-  // under the threshold: threads would wait for the cores that read clips, which slows Whisper's step by a fifth.
+  // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it. A clip of 80 mel bins
+  // stays under the threshold. Threading its copy, while other cores read clips, slows Whisper by a fifth.
   static void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) {
     constexpr int64_t kPiece = int64_t{256} << 10;
 #pragma omp parallel for if (bytes > 4 * kPiece)
