@@ -5,12 +5,18 @@
 #include "kernels/tensor.h"
 
 namespace floe {
+namespace {
+
+// A word or two is guessed from the clips before it in the window, which teaches little about hearing it alone.
+bool is_brief(const Utterance* clip) { return clip->seconds < 2; }
+
+}  // namespace
 
 PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector<int64_t> chosen,
                          std::optional<uint64_t> seed)
     : clips_(std::move(clips)), lone_labeller_(clips_->labeller), shuffled_(seed.has_value()) {
   constexpr int64_t kSharedForEachLone = 3;
-  constexpr size_t kMostClips = 8;    // after windows of dozens of words, a model may not stop after a lone one
+  constexpr int64_t kPlaces = 8;      // a brief clip takes two. After dozens of clips, a model may not stop at one
   constexpr size_t kOpenWindows = 8;  // of each language; a clip goes into the first that has room
   const WhisperLabeller& labeller = clips_->labeller;
   if (!labeller.tokens.has_timestamps())
@@ -18,7 +24,7 @@ PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector
   if (seed) shuffle(chosen, subkey(*seed, "packing"));
   struct Open {
     size_t window;
-    int64_t samples, labels;
+    int64_t places, samples, labels;
   };
   std::map<std::vector<int32_t>, std::vector<Open>> open;
   double seconds = 0;
@@ -28,17 +34,18 @@ PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector
       refuse("{}: --packing needs a transcript, not 'labels'; leave out one of them", clip.place.location());
     const int64_t samples = samples_in_window(clip), alone = labeller.count_labels(std::array{&clip}, true);
     const int64_t own = alone - (std::ssize(clip.steering) - 1);  // less the language, the task and the end
+    const int64_t places = is_brief(&clip) ? 2 : 1;
     std::vector<Open>& choices = open[clip.steering];
     auto found = std::ranges::find_if(choices, [&](const Open& one) {
-      return windows_[one.window].size() < kMostClips && one.samples + samples <= kWindowSamples &&
+      return one.places + places <= kPlaces && one.samples + samples <= kWindowSamples &&
              one.labels + own <= labeller.max_labels;
     });
     if (found == choices.end()) {
       if (choices.size() == (seed ? kOpenWindows : 1)) choices.erase(choices.begin());
-      found = choices.insert(choices.end(), {windows_.size(), 0, alone - own});
+      found = choices.insert(choices.end(), {windows_.size(), 0, 0, alone - own});
       windows_.emplace_back();
     }
-    *found = {found->window, found->samples + samples, found->labels + own};
+    *found = {found->window, found->places + places, found->samples + samples, found->labels + own};
     windows_[found->window].push_back(&clip);
     seconds += clip.seconds;
   }
@@ -52,7 +59,8 @@ PackedClips::PackedClips(std::shared_ptr<const SpeechDataset> clips, std::vector
     return labeller.count_labels(std::array{clip}, false) + std::ssize(clip->earlier);
   };
   if (!shared_.empty()) std::swap(shared_[0], *std::ranges::max_element(shared_, {}, tokens));
-  lone_windows_ = ceil_div(shared_windows, kSharedForEachLone);
+  // A window of brief clips counts three times.
+  lone_windows_ = ceil_div(shared_windows + std::ranges::count_if(shared_, is_brief) / 2, kSharedForEachLone);
   lone_labeller_.timestamp_share = 0;
   notes.summary = fmt::format("{} clips are packed into {} windows, {:.0f}% full; {} more each take one of them alone",
                               chosen.size(), windows_.size(),

@@ -111,14 +111,19 @@ TEST_CASE_FIXTURE(Recordings, "packing puts every clip in one window of its lang
                                       shown(clips->labeller.plain_example(clips->utterances[2]))});
 }
 
-TEST_CASE_FIXTURE(Recordings, "packing puts at most eight clips in a window, however short") {
-  std::string rows = "audio,end,text\n";
-  for (int row = 0; row < 9; ++row) rows += "a.wav,0.5,x\n";
-  const auto clips = load_rows(rows);
-  clips->labeller.max_labels = 400;
-  const PackedClips packed(clips, {0, 1, 2, 3, 4, 5, 6, 7, 8}, 42);
-  CHECK(packed.at(0).audio->parts.size() == 8);
-  CHECK(packed.at(1).audio->parts.size() == 1);
+TEST_CASE_FIXTURE(Recordings, "packing puts at most eight clips in a window, or four brief ones") {
+  const auto clips_by_window = [&](const char* seconds) {
+    std::string rows = "audio,end,text\n";
+    for (int row = 0; row < 9; ++row) rows += fmt::format("long.wav,{},x\n", seconds);
+    const auto clips = load_rows(rows);
+    clips->labeller.max_labels = 400;
+    const PackedClips packed(clips, {0, 1, 2, 3, 4, 5, 6, 7, 8}, 42);
+    std::vector<size_t> counts(packed.size());
+    for (int64_t window = 0; window < packed.size(); ++window) counts[window] = packed.at(window).audio->parts.size();
+    return counts;
+  };
+  CHECK(clips_by_window("2") == std::vector<size_t>{8, 1, 1});
+  CHECK(clips_by_window("0.5") == std::vector<size_t>{4, 4, 1, 1, 1});  // the last two draw a clip each
 }
 
 TEST_CASE_FIXTURE(Recordings, "SpecAugment masks training's windows by key, and never the held-out ones") {
