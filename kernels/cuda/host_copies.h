@@ -40,11 +40,11 @@ class Staging {
  private:
   static constexpr int64_t kSegments = 4, kSegmentBytes = int64_t{16} << 20;
 
-  // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it. A clip of 80 mel bins
-  // stays under the threshold. Threading its copy, while other cores read clips, slows Whisper by a fifth.
+  // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it. A clip's features, of up
+  // to 1.5 MB, are not: threading their copy, while other cores read clips, slows Whisper by a fifth.
   static void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) {
     constexpr int64_t kPiece = int64_t{256} << 10;
-#pragma omp parallel for if (bytes > 4 * kPiece)
+#pragma omp parallel for if (bytes > 8 * kPiece)
     for (int64_t first = 0; first < bytes; first += kPiece) {
       std::memcpy(to + first, from + first, std::min(kPiece, bytes - first));
     }
