@@ -104,6 +104,15 @@ Tensor FrozenWeights::hold(StackId id, Arena& arena) const {
   return stack.values || stack.in_eight_bits || stack.offloaded_block ? Tensor{} : expand_into(stack, arena);
 }
 
+// Expanding 4 bits to 16 and reading those moves nine times their bytes, which on a GPU is worth four reads. A small
+// stack's time goes in launches instead.
+int64_t FrozenWeights::most_rows_from_codes(StackId id) const {
+  const Stack& stack = stacks_.at(id.index);
+  const bool rereads = backend_.dtype() != DType::F32 && stack.matrices[0].format.four_bit() && !stack.values &&
+                       !stack.in_eight_bits && stack.in * stack.out >= 1 << 24;
+  return (rereads ? 4 : 1) * ops::QuantMatmul::kRowsAtOnce;
+}
+
 Tensor FrozenWeights::expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters,
                                const Tensor& held, Arena& scratch) const {
   const Stack& stack = stacks_.at(id.index);

@@ -35,6 +35,8 @@ class FrozenWeights {
   bool streams() const { return stream_ != nullptr; }
   // For ops that read the stored form directly. They must be issued before another stack is asked for.
   std::span<const QuantMatrix> matrices(StackId id) const;
+  // Up to which a product takes less time that way than with the stack expanded.
+  int64_t most_rows_from_codes(StackId id) const;
 
   // Expands the stack into `arena`, for several products to read. Absent where that would save nothing.
   Tensor hold(StackId id, Arena& arena) const;

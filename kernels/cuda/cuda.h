@@ -37,6 +37,7 @@ void run(const ops::Dequantize& op, DType dtype);
 void run(const ops::CodeRows& op, DType dtype);
 void run(const ops::CodeWeights& op, DType dtype);
 void run(const ops::QuantMatmul& op, DType dtype);
+bool multiply_whole_rows(const ops::QuantMatmul& op, DType dtype);  // false if the op does not suit that
 void add_partial_sums(const ops::QuantMatmul& op, DType dtype);
 void run(const ops::Project& op, DType dtype);
 void run(const ops::AdaptedSwiGlu& op, DType dtype);

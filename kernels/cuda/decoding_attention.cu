@@ -8,6 +8,7 @@ namespace floe::cuda {
 namespace {
 
 constexpr int kThreads = 256, kKeysAtOnce = 4;
+constexpr int kFewBlocks = 128, kKeysAhead = 256;  // that few leave memory idle, and ask for keys while they wait
 static_assert(kWidestDecodingHead <= kThreads);
 
 // A block takes one head of one sequence. Each team of kLanes threads has its own keys, and its own running softmax.
@@ -18,17 +19,26 @@ __global__ void __launch_bounds__(kThreads, 3)
   constexpr int kTeams = kThreads / kLanes;
   __shared__ Eight sums[kTeams][kLanes];
   __shared__ float2 statistics[kTeams];  // the highest score, and the sum of weights
-  follow_previous_kernel();
+  release_next_kernel();
   const int heads = q.cols / head_size, head = blockIdx.x % heads, sequence = blockIdx.x / heads;
   const int team = threadIdx.x / kLanes, within = threadIdx.x % kLanes * 8;
   const int2 own_query = queries[sequence], own_keys = keys[sequence];
   const bool inside = within < head_size;
   const int key_column = head / (q.cols / k.cols) * head_size + (inside ? within : 0);
+  const int first_key = max(0, own_keys.y - rule.window);
+  if (gridDim.x <= kFewBlocks && within % 32 == 0) {
+#pragma unroll 1
+    for (int key = first_key + team; key < min(first_key + kKeysAhead, own_keys.y); key += kTeams) {
+      prefetch(k.at(own_keys.x + key, key_column));
+      prefetch(v.at(own_keys.x + key, key_column));
+    }
+  }
+  await_previous_kernel();
   const Eight query = inside ? load(q.at(own_query.x, head * head_size + within)) : Eight{};
 
   float highest = -1e30F, total = 0;
   Eight sum{};
-  for (int first = max(0, own_keys.y - rule.window); first < own_keys.y; first += kTeams * kKeysAtOnce) {
+  for (int first = first_key; first < own_keys.y; first += kTeams * kKeysAtOnce) {
     uint4 key[kKeysAtOnce], value[kKeysAtOnce];
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {

@@ -155,7 +155,9 @@ __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint64_t a, uint64_t
 // sum (+)= a b', or a b if b is turned, with a in registers
 template <class T, bool kAdd, bool kTurned, int kCount>
 __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint4 a, uint64_t b) {
-  static_assert(kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
+  static_assert(kCount == 16 || kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
+  FLOE_WGMMA(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22",
+             "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(192, 96, "{%96, %97, %98, %99}, %100, %101, 1, 1, %102",
              "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38",

@@ -31,7 +31,8 @@ struct Attention {
   bool causal = false;
   Tensor out;         // like q
   Tensor statistics;  // F32 [heads, 2 * q.rows]: log2 of each softmax's sum, and room for backward's dot(out, d_out)
-  bool decoding = false;  // each sequence has one query, and no statistics are needed
+  // Each sequence has one query, and no statistics are needed. A GPU reads the spans while earlier ops still run.
+  bool decoding = false;
   Scoring scoring;
 
   int64_t heads() const { return q.cols / head_size; }

@@ -84,7 +84,7 @@ struct Matmul {
 // generation step. A GPU reads all but x and the addend while earlier ops still run, so an upload must come between
 // this op and one that writes those.
 struct QuantMatmul {
-  static constexpr int64_t kMaxRows = 32;
+  static constexpr int64_t kRowsAtOnce = 32;  // for one read of the matrices
   static constexpr int64_t kDepthStep = 128;  // must divide x.cols
   Tensor x;
   std::span<const QuantMatrix> matrices;
@@ -92,16 +92,20 @@ struct QuantMatmul {
   Tensor a;  // [slots, x.cols]: every adapter's A
   LowRanks b;
   float scale = 1;
-  Tensor workspace;  // F32 [chunks * x.rows, out.cols + slots]
+  Tensor workspace;  // F32 [chunks * rows at once, out.cols + slots]
 
   // Each warp of a GPU block takes a band of a matrix's rows over a chunk of the depth, and writes partial sums.
   struct Tiling {
     static constexpr int kWarps = 16, kFourBitRows = 32, kOtherRows = 16;
+    // Four warps multiply together, so they share a matrix.
+    static int64_t bands(int64_t rows, bool four_bit) {
+      return round_up(ceil_div(rows, four_bit ? kFourBitRows : kOtherRows), 4);
+    }
     int64_t chunks, chunk_columns, row_blocks;
   };
   Tiling tiling() const;
   Tensor take_workspace(Arena& arena) const {
-    return arena.take(DType::F32, tiling().chunks * std::min(x.rows, kMaxRows), out.cols + a.rows);
+    return arena.take(DType::F32, tiling().chunks * std::min(x.rows, kRowsAtOnce), out.cols + a.rows);
   }
 };
 

@@ -223,11 +223,12 @@ Work work_of(const Matmul& op) {
 
 Work work_of(const QuantMatmul& op) {
   const Stack stack = stack_of(op.matrices);
-  FLOE_CHECK(op.x.rows <= QuantMatmul::kMaxRows && stack.cols % QuantMatmul::kDepthStep == 0);
+  FLOE_CHECK(stack.cols % QuantMatmul::kDepthStep == 0);
   FLOE_CHECK(op.x.cols == stack.cols && op.out.shaped(op.x.rows, stack.rows) && absent_or_like(op.addend, op.out));
   check_adapters(op.b, stack.rows, op.a.rows);
-  FLOE_CHECK(op.workspace.shaped(op.tiling().chunks * op.x.rows, stack.rows + op.a.rows));
-  return {"quantised products", op.x.rows == 0 ? 0 : stack.bytes};
+  FLOE_CHECK(
+      op.workspace.shaped(op.tiling().chunks * std::min(op.x.rows, QuantMatmul::kRowsAtOnce), stack.rows + op.a.rows));
+  return {"quantised products", static_cast<double>(ceil_div(op.x.rows, QuantMatmul::kRowsAtOnce)) * stack.bytes};
 }
 
 Work work_of(const Project& op, bool in_strips = false) {

@@ -55,9 +55,8 @@ Project::Tiling Project::strip_tiling() const {
 
 QuantMatmul::Tiling QuantMatmul::tiling() const {
   constexpr int64_t kBlocks = 132;  // one on each multiprocessor of the largest GPUs
-  int64_t bands = ceil_div(a.rows, Tiling::kOtherRows);
-  for (const QuantMatrix& matrix : matrices)
-    bands += ceil_div(matrix.rows, matrix.format.four_bit() ? Tiling::kFourBitRows : Tiling::kOtherRows);
+  int64_t bands = Tiling::bands(a.rows, false);
+  for (const QuantMatrix& matrix : matrices) bands += Tiling::bands(matrix.rows, matrix.format.four_bit());
   const int64_t row_blocks = ceil_div(bands, Tiling::kWarps);
   const int64_t columns = round_up(ceil_div(x.cols, std::max<int64_t>(1, kBlocks / row_blocks)), kDepthStep);
   return {ceil_div(x.cols, columns), columns, row_blocks};

@@ -51,7 +51,7 @@ void try_products(const AddTrial& add) {
 void try_quantised_products(const AddTrial& add) {
   for (const QuantFormat& format : kTriedFormats) {
     add({"products from quantised weights", std::string(name_of(format.quant))}, [=](OpRig& rig) {
-      for (const auto& [rows, depth] : {std::pair{1, 1152}, {7, 1152}, {19, 384}, {32, 1152}}) {
+      for (const auto& [rows, depth] : {std::pair{1, 1152}, {7, 1152}, {19, 384}, {32, 1152}, {69, 384}}) {
         const std::array stack{rig.quantised(format, 72, depth), rig.quantised(format, 24, depth),
                                rig.quantised({Quant::None}, 8, depth)};
         const Tensor out = rig.blank(rows, 104);
@@ -64,6 +64,28 @@ void try_quantised_products(const AddTrial& add) {
         op.workspace = op.take_workspace(rig.arena);
         rig.backend.run(op);
         rig.keep(out);
+      }
+    });
+  }
+  for (const QuantFormat& format : kTriedFormats) {
+    if (!format.four_bit()) continue;
+    add({"products from quantised weights", fmt::format("{}, by whole rows", name_of(format.quant))}, [=](OpRig& rig) {
+      for (const auto& [rows, depth, tall] : {std::tuple{1, 4352, 2144}, {2, 256, 4400}, {8, 768, 48}, {35, 512, 96}}) {
+        const std::array stack{rig.quantised(format, 80, depth), rig.quantised(format, tall, depth),
+                               rig.quantised(format, 16, depth)};
+        for (const int64_t rank : {0, 8, 40}) {
+          ops::QuantMatmul op{rig.random(rows, depth, 1, 8), stack, rig.blank(rows, tall + 96, 8)};
+          if (rank > 0) {
+            op.bias = rig.random(1, op.out.cols);
+            op.addend = rig.random(rows, op.out.cols);
+            op.a = rig.random(2 * rank, depth, 0.1F);
+            op.b = rig.adapters(rank, {{0, 80}, {tall + 80, 16}});
+            op.scale = 0.7F;
+          }
+          op.workspace = op.take_workspace(rig.arena);
+          rig.backend.run(op);
+          rig.keep(op.out);
+        }
       }
     });
   }

@@ -9,7 +9,8 @@ Linear::Linear(ModelBuilder& builder, const ProjectionStack& projections)
 
 // Whether these are the few rows of a generation step, whose product reads the quantised weights and does all the rest.
 bool Linear::decodes(const Pass& pass, int64_t rows) const {
-  return pass.batch.cache_rows && rows <= ops::QuantMatmul::kMaxRows && in() % ops::QuantMatmul::kDepthStep == 0;
+  return pass.batch.cache_rows && rows <= pass.weights.most_rows_from_codes(frozen_) &&
+         in() % ops::QuantMatmul::kDepthStep == 0;
 }
 
 ops::AlsoCoded Linear::take_codes(const Pass& pass, const Tensor& wide) const {

@@ -314,7 +314,7 @@ class Planner {
     grow_further_executors(plan);
     const Capacity& capacity = plan.capacities[0];
     const bool decodes_from_codes =
-        capacity.purpose == Purpose::Generate && capacity.examples * capacity.beams <= ops::QuantMatmul::kMaxRows;
+        capacity.purpose == Purpose::Generate && capacity.examples * capacity.beams <= ops::QuantMatmul::kRowsAtOnce;
     if (options_.expand_weights != ExpandWeights::Auto || !machine_.gpu || decodes_from_codes) return;
     const int stages = plan.placement.shape.stages;
     for (int stage = 0; stage < stages; ++stage) fitter_.expand_weights(plan, stage);
