@@ -127,6 +127,9 @@ void unrotate(const Tensor& gradient, const ops::Spans& spans, const Tensor& fre
 }  // namespace
 
 void run(const ops::Attention& op) {
+  if (op.joins()) {
+    for (const ops::ScatterRows& own : op.joining) run(own);
+  }
 #pragma omp parallel
   {
     const Temporary space(kQueryBlock, op.keys.longest);

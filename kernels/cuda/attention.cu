@@ -98,6 +98,9 @@ bool run_sweep(const ops::AttentionBackward& op, DType dtype) {
 
 void run(const ops::Attention& op, DType dtype) {
   if (op.decoding && op.head_size <= kWidestDecodingHead) return run_decoding(op, dtype);
+  if (op.joins()) {
+    for (const ops::ScatterRows& own : op.joining) run(own, dtype);
+  }
   if (!run_sweep<Sweep::Forward>({op}, dtype)) run_plain(op, dtype);
 }
 

@@ -187,7 +187,7 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_
 // all ask for one split, so that a product can get ready beside the small kernels before it.
 template <class Kernel>
 Kernel* beside_decoding(Kernel* kernel) {
-  constexpr int kSharedPercent = 56;  // 132 KiB
+  constexpr int kSharedPercent = 70;  // 164 KiB
   if (kernel_architecture() == 90)
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, kSharedPercent));
   return kernel;

@@ -8,14 +8,16 @@ namespace floe::cuda {
 namespace {
 
 constexpr int kThreads = 256, kKeysAtOnce = 4;
-constexpr int kFewBlocks = 128, kKeysAhead = 256;  // that few leave memory idle, and ask for keys while they wait
+// The blocks that start beside the small kernels before them ask for keys while they wait, since memory is idle then.
+constexpr int kEarlyBlocks = 3 * 132, kFewBlocks = 128, kKeysAhead = 128;  // twice as many keys for few blocks
 static_assert(kWidestDecodingHead <= kThreads);
 
 // A block takes one head of one sequence. Each team of kLanes threads has its own keys, and its own running softmax.
+// If given, new_k and new_v have each sequence's last key and value, which the first of their heads puts in the cache.
 template <class T, int kLanes>
 __global__ void __launch_bounds__(kThreads, 3)
-    decoding_attention_kernel(Matrix<T> q, Matrix<T> k, Matrix<T> v, const int2* queries, const int2* keys,
-                              int head_size, ScoreRule rule, Matrix<T> out) {
+    decoding_attention_kernel(Matrix<T> q, Matrix<T> k, Matrix<T> v, Matrix<T> new_k, Matrix<T> new_v,
+                              const int2* queries, const int2* keys, int head_size, ScoreRule rule, Matrix<T> out) {
   constexpr int kTeams = kThreads / kLanes;
   __shared__ Eight sums[kTeams][kLanes];
   __shared__ float2 statistics[kTeams];  // the highest score, and the sum of weights
@@ -24,11 +26,13 @@ __global__ void __launch_bounds__(kThreads, 3)
   const int team = threadIdx.x / kLanes, within = threadIdx.x % kLanes * 8;
   const int2 own_query = queries[sequence], own_keys = keys[sequence];
   const bool inside = within < head_size;
-  const int key_column = head / (q.cols / k.cols) * head_size + (inside ? within : 0);
+  const int group = q.cols / k.cols, key_column = head / group * head_size + (inside ? within : 0);
+  const bool stores = new_k && inside && head % group == 0;
   const int first_key = max(0, own_keys.y - rule.window);
-  if (gridDim.x <= kFewBlocks && within % 32 == 0) {
+  if (blockIdx.x < kEarlyBlocks && within % 32 == 0) {
+    const int end = min(first_key + (gridDim.x <= kFewBlocks ? 2 : 1) * kKeysAhead, own_keys.y);
 #pragma unroll 1
-    for (int key = first_key + team; key < min(first_key + kKeysAhead, own_keys.y); key += kTeams) {
+    for (int key = first_key + team; key < end; key += kTeams) {
       prefetch(k.at(own_keys.x + key, key_column));
       prefetch(v.at(own_keys.x + key, key_column));
     }
@@ -42,9 +46,10 @@ __global__ void __launch_bounds__(kThreads, 3)
     uint4 key[kKeysAtOnce], value[kKeysAtOnce];
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
-      const int row = own_keys.x + min(first + i * kTeams + team, own_keys.y - 1);
-      key[i] = load_raw(k.at(row, key_column));
-      value[i] = load_raw(v.at(row, key_column));
+      const int position = min(first + i * kTeams + team, own_keys.y - 1);
+      const bool is_new = new_k && position == own_keys.y - 1;
+      key[i] = load_raw(is_new ? new_k.at(own_query.x, key_column) : k.at(own_keys.x + position, key_column));
+      value[i] = load_raw(is_new ? new_v.at(own_query.x, key_column) : v.at(own_keys.x + position, key_column));
     }
     const float earlier = highest;
     float scores[kKeysAtOnce];
@@ -53,6 +58,10 @@ __global__ void __launch_bounds__(kThreads, 3)
       float dot = 0;
       for (int j = 0; j < 8; ++j) dot += query[j] * unpack<T>(key[i])[j];
       const int distance = first + i * kTeams + team + 1 - own_keys.y;
+      if (stores && distance == 0) {
+        store_raw(k.at(own_keys.x + own_keys.y - 1, key_column), key[i]);
+        store_raw(v.at(own_keys.x + own_keys.y - 1, key_column), value[i]);
+      }
       const float score = 1.44269504F * rule.score(reduce<kLanes>(dot, Add{}), head, distance).value;
       scores[i] = distance <= 0 ? score : -INFINITY;
       highest = fmaxf(highest, scores[i]);
@@ -94,8 +103,8 @@ void run_decoding(const ops::Attention& op, DType dtype) {
                         : op.head_size <= 128 ? decoding_attention_kernel<T, 16>
                                               : decoding_attention_kernel<T, 32>;
     launch(beside_decoding(kernel), op.heads() * op.queries.ranges.rows, kThreads, 0, op.q, op.k, op.v,
-           reinterpret_cast<const int2*>(op.queries.ranges.data), reinterpret_cast<const int2*>(op.keys.ranges.data),
-           op.head_size, ScoreRule(op), op.out);
+           op.joining[0].from, op.joining[1].from, reinterpret_cast<const int2*>(op.queries.ranges.data),
+           reinterpret_cast<const int2*>(op.keys.ranges.data), op.head_size, ScoreRule(op), op.out);
   });
 }
 

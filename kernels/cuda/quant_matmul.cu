@@ -2,6 +2,7 @@
 // the kernels before it still run. This makes partial sums, of the adapters' A as of any other matrix, and
 // quant_sums.cu adds them up. quant_rows.cu takes the products that need none.
 
+#include "kernels/cuda/band_scales.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/quant_operands.cuh"
 
@@ -13,12 +14,12 @@ constexpr int kStep = ops::QuantMatmul::kDepthStep, kThreads = 32 * Tiling::kWar
 
 // A block goes through its chunk in stretches, each with as much of x and of the scales as shared memory holds:
 //   pairs     the PairTable
-//   weights   [4, thread] the next step's, from Ampere on, in pieces of 16 bytes that only their thread touches
+//   weights   [warp, 4, lane] the next step's, from Ampere on, in pieces of 16 bytes that only their thread touches
 //   x         [token, x_pitch], or a Tile for more than 8 tokens on Hopper
 //   scales    [warp, scale, kScalePitch] at 16 bits
 struct Layout {
-  static constexpr int kPairBytes = PairTable<half>::kBytes, kWeightBytes = 4 * kThreads * 16;
-  static constexpr int kScalePitch = Tiling::kFourBitRows + 4, kMostScales = 24;
+  static constexpr int kPairBytes = PairTable<half>::kBytes, kWarpWeightBytes = 4 * 32 * 16;
+  static constexpr int kScalePitch = BandScales<half>::kPitch, kMostScales = BandScales<half>::kMost;
 
   __host__ __device__ int x_of(int token) const { return x_start + token * x_pitch; }
   __host__ __device__ int scales_of(int warp) const {
@@ -66,12 +67,11 @@ class BandProduct {
       : matrix_(matrix), layout_(layout), top_(band * kRows) {}
 
   // Four warps whose bands are beyond the matrix only help to stage.
-  __device__ __forceinline__ void run(Matrix<T> x, Matrix<float> partials) {
+  __device__ __forceinline__ void run(Matrix<T> x, Matrix<T> partials) {
     const int first = blockIdx.x * layout_.chunk, end = min(x.cols, first + layout_.chunk);
     const int row = min(top_ + lane() / 4 * kOwnRows, matrix_.rows - kOwnRows);
     const bool works = top_ / (4 * kRows) * (4 * kRows) < matrix_.rows;
     codes_ = Weights::codes_at(matrix_, row, first + lane() % 4 * 32);
-    steps_ = works ? (end - first) / kStep : 0;
 #pragma unroll
     for (int i = 0; i < (kBits == 8 ? kOwnRows : 0); ++i) weights_[i].fetch_scale(matrix_, row + i, first);
     const uint32_t pair = table_.pair_of_thread(layout_.tables);
@@ -81,11 +81,10 @@ class BandProduct {
       const int stop = min(end, start + layout_.stretch);
       if (start > first) meet_other_warps();
       if constexpr (kBits == 4) stage_scales(start, stop);
+      steps_ = works ? (stop - first) / kStep : 0;
       // Only now, and only one step's: whatever else needs memory waits behind them, the kernels before included.
-      if (start == first) {
-        copy_weights(0);
-        table_.put(pair);
-      }
+      copy_weights(step);
+      if (start == first) table_.put(pair);
       await_previous_kernel();
       release_next_kernel();
       kTiled ? stage_tile(x, start, stop) : stage_x(x, start, stop);
@@ -114,7 +113,7 @@ class BandProduct {
            piece % kRowPieces * 16;
   }
   static __device__ __forceinline__ uint32_t place_of(int piece) {
-    return shared_base() + Layout::kPairBytes + (piece * kThreads + threadIdx.x) * 16;
+    return shared_base() + Layout::kPairBytes + warp() * Layout::kWarpWeightBytes + (32 * piece + lane()) * 16;
   }
 
   __device__ __forceinline__ void copy_weights(int step) const {
@@ -135,30 +134,12 @@ class BandProduct {
     copy_weights(step + 1);
   }
 
-  // A lane takes every eighth scale of eight rows, and asks for all before it decodes any.
+  // Between stretches, the warp's place for weights is free.
   __device__ __forceinline__ void stage_scales(int start, int stop) const {
-    constexpr int kBatches = Layout::kMostScales / 8;
-    const int row = min(top_ + lane() / 8 * 8, matrix_.rows - 8);
-    const auto column_of = [&](int batch) { return start + ((8 * batch + lane() % 8) << layout_.scale_shift); };
-    prefetch(matrix_.tables->scales + 8 * lane());
-    Weights scales[kBatches][8];
-#pragma unroll
-    for (int batch = 0; batch < kBatches; ++batch) {
-      if (column_of(batch) >= stop) continue;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) scales[batch][i].fetch_scale(matrix_, row + i, column_of(batch));
-    }
-#pragma unroll
-    for (int batch = 0; batch < kBatches; ++batch) {
-      if (column_of(batch) >= stop) continue;
-      Eight values;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = scales[batch][i].block_scale(*matrix_.tables);
-      const uint4 packed = pack<T>(values);
-      auto* to = reinterpret_cast<uint2*>(scales_at(8 * batch + lane() % 8) + lane() / 8 * 8);
-      to[0] = {packed.x, packed.y};
-      to[1] = {packed.z, packed.w};
-    }
+    float* room = reinterpret_cast<float*>(shared_memory + Layout::kPairBytes + warp() * Layout::kWarpWeightBytes);
+    const int shift = layout_.scale_shift;
+    const BandScales<T> scales{matrix_, top_, start, (stop - start) >> shift, shift, scales_at(0)};
+    scales.stage(kCopiesAhead ? room : nullptr);
   }
 
   __device__ __forceinline__ void stage_x(Matrix<T> x, int start, int stop) const {
@@ -258,24 +239,24 @@ class BandProduct {
     }
   }
 
-  __device__ __forceinline__ void write_sums(Matrix<float> partials, int row, int tokens) const {
+  __device__ __forceinline__ void write_sums(Matrix<T> partials, int row, int tokens) const {
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int token = i / 2 * 8 + lane() % 4 * 2 + i % 2;
       if (token >= tokens) continue;
       const float *first = sums_[0] + i / 2 * 4 + i % 2, *last = sums_[kOwnRows / 2 - 1] + i / 2 * 4 + i % 2;
-      float* to = partials.at(blockIdx.x * tokens + token, matrix_.first_row + row);
+      T* to = partials.at(blockIdx.x * tokens + token, matrix_.first_row + row);
       if constexpr (kOwnRows == 4) {
-        *reinterpret_cast<float4*>(to) = {first[0], first[2], last[0], last[2]};
+        *reinterpret_cast<uint2*>(to) = {pack<T>(first[0], first[2]), pack<T>(last[0], last[2])};
       } else {
-        *reinterpret_cast<float2*>(to) = {first[0], first[2]};
+        *reinterpret_cast<uint32_t*>(to) = pack<T>(first[0], first[2]);
       }
     }
   }
 
   const Frozen& matrix_;
   const Layout& layout_;
-  int top_, steps_;
+  int top_, steps_;  // the steps until the stretch ends
   const PairTable<T> table_;
   const uint8_t* codes_;
   Weights weights_[kOwnRows];
@@ -286,7 +267,7 @@ class BandProduct {
 template <class T, int kGroups>
 __global__ void __maxnreg__(kGroups == 1 ? 88 : 112)
     partial_sums_kernel(const __grid_constant__ FrozenStack stack, const __grid_constant__ Layout layout, Matrix<T> x,
-                        Matrix<float> partials) {
+                        Matrix<T> partials) {
   int part = 0, band = blockIdx.y * Tiling::kWarps + __shfl_sync(kWholeWarp, warp(), 0);
   while (part + 1 < stack.count && band >= layout.first_bands[part + 1]) ++part;
   band -= layout.first_bands[part];
@@ -300,13 +281,14 @@ Layout layout_of(const ops::QuantMatmul& op, const FrozenStack& stack) {
   const bool tiled = architecture == 90 && op.x.rows > 8;
   Layout layout{.chunk = static_cast<int>(op.tiling().chunk_columns),
                 .tokens = static_cast<int>(tiled ? ops::QuantMatmul::kRowsAtOnce : op.x.rows),
-                .x_start = Layout::kPairBytes + (architecture >= 80 ? Layout::kWeightBytes : 0)};
+                .x_start = Layout::kPairBytes + (architecture >= 80 ? Tiling::kWarps * Layout::kWarpWeightBytes : 0)};
   for (int i = 0; i < stack.count; ++i)
     layout.first_bands[i + 1] = layout.first_bands[i] + Tiling::bands(stack.parts[i].rows, stack.parts[i].bits == 4);
   const QuantMatrix* four_bit = nullptr;
   for (const QuantMatrix& matrix : op.matrices) {
     if (!matrix.format.four_bit()) continue;
-    FLOE_CHECK(matrix.format.block >= 32 && (four_bit == nullptr || four_bit->format.quant == matrix.format.quant));
+    FLOE_CHECK(matrix.format.block >= 32 && matrix.format.scale_group >= Layout::kMostScales);
+    FLOE_CHECK(four_bit == nullptr || four_bit->format.quant == matrix.format.quant);
     four_bit = &matrix;
     const Frozen& part = stack.parts[&matrix - op.matrices.data()];
     layout.tables = part.tables;

@@ -22,10 +22,12 @@ struct alignas(sizeof(Pair) * kCount < 16 ? sizeof(Pair) * kCount : 16) Run {
 };
 
 // A block takes one token, and a thread kPairs pairs of its columns, kTerms chunks at a time. One more warp adds up the
-// adapters' low-rank values. A T4's multiprocessor has too few threads for eight blocks.
+// adapters' low-rank values. A T4's multiprocessor has too few threads for as many blocks as the others take.
 template <class T, int kPairs, int kTerms>
-__global__ void __launch_bounds__(kColumnThreads + 32, kPairs == 1 && kArchitecture >= 80 ? 8 : 4)
-    add_partials_kernel(Matrix<float> partials, const __grid_constant__ Adapters<T> b, float scale, const T* bias,
+__global__ void __launch_bounds__(kColumnThreads + 32, kArchitecture < 80 || kPairs == 2 ? 4
+                                                       : kPairs == 1                     ? 8
+                                                                                         : 6)
+    add_partials_kernel(Matrix<T> partials, const __grid_constant__ Adapters<T> b, float scale, const T* bias,
                         Matrix<T> addend, Matrix<T> out) {
   using Packed = Run<uint32_t, kPairs>;
   using Sums = Run<float2, kPairs>;
@@ -50,14 +52,15 @@ __global__ void __launch_bounds__(kColumnThreads + 32, kPairs == 1 && kArchitect
   const auto total_of = [&](int first_column) {
     Sums sum{};
     for (int first = token; first < partials.rows; first += kTerms * out.rows) {
-      Sums terms[kTerms];
+      Packed terms[kTerms];
 #pragma unroll
       for (int i = 0; i < kTerms; ++i) {
         const int row = first + i * out.rows;
-        terms[i] = Sums::at(partials.at(row, first_column), row < partials.rows);
+        terms[i] = Packed::at(partials.at(row, first_column), row < partials.rows);
       }
 #pragma unroll
-      for (int i = 0; i < kTerms * kPairs; ++i) add_scaled(sum.pairs[i % kPairs], terms[i / kPairs].pairs[i % kPairs]);
+      for (int i = 0; i < kTerms * kPairs; ++i)
+        add_scaled(sum.pairs[i % kPairs], unpack<T>(terms[i / kPairs].pairs[i % kPairs]));
     }
     return sum;
   };
@@ -90,11 +93,15 @@ __global__ void __launch_bounds__(kColumnThreads + 32, kPairs == 1 && kArchitect
 
 void add_partial_sums(const ops::QuantMatmul& op, DType dtype) {
   constexpr int kFewChunks = 5;
-  const bool wide = op.x.rows > 8 && op.tiling().chunks <= kFewChunks;  // narrow blocks would take several waves
+  // With many rows, narrow blocks would take several waves.
+  const int pairs = op.x.rows <= 8 ? 1 : op.tiling().chunks <= kFewChunks ? 4 : 2;
   with_type(dtype, [&]<class T>(T) {
-    launch(beside_decoding(wide ? add_partials_kernel<T, 4, kFewChunks> : add_partials_kernel<T, 1, 16>),
-           dim3(ceil_div(op.out.cols, (wide ? 8 : 2) * kColumnThreads), op.x.rows), kColumnThreads + 32,
-           op.a.rows * sizeof(float), op.workspace, op.b, op.scale, op.bias.row<T>(), op.addend, op.out);
+    const auto kernel = pairs == 1   ? add_partials_kernel<T, 1, 16>
+                        : pairs == 2 ? add_partials_kernel<T, 2, 16>
+                                     : add_partials_kernel<T, 4, kFewChunks>;
+    launch(beside_decoding(kernel), dim3(ceil_div(op.out.cols, 2 * pairs * kColumnThreads), op.x.rows),
+           kColumnThreads + 32, op.a.rows * sizeof(float), op.workspace, op.b, op.scale, op.bias.row<T>(), op.addend,
+           op.out);
   });
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "kernels/tensor.h"
+#include <array>
+
+#include "kernels/ops/rows.h"
 
 namespace floe::ops {
 
@@ -34,7 +36,10 @@ struct Attention {
   // Each sequence has one query, and no statistics are needed. A GPU reads the spans while earlier ops still run.
   bool decoding = false;
   Scoring scoring;
+  // Optional, where k and v are a cache: the queries' own keys and values, which join it first as its sequences' last.
+  std::array<ScatterRows, 2> joining;
 
+  bool joins() const { return static_cast<bool>(joining[0].from); }
   int64_t heads() const { return q.cols / head_size; }
   int64_t key_heads() const { return k.cols / head_size; }
 };

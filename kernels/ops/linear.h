@@ -92,7 +92,7 @@ struct QuantMatmul {
   Tensor a;  // [slots, x.cols]: every adapter's A
   LowRanks b;
   float scale = 1;
-  Tensor workspace;  // F32 [chunks * rows at once, out.cols + slots]
+  Tensor workspace;  // [chunks * rows at once, out.cols + slots], of the compute type
 
   // Each warp of a GPU block takes a band of a matrix's rows over a chunk of the depth, and writes partial sums.
   struct Tiling {
@@ -105,7 +105,7 @@ struct QuantMatmul {
   };
   Tiling tiling() const;
   Tensor take_workspace(Arena& arena) const {
-    return arena.take(DType::F32, tiling().chunks * std::min(x.rows, kRowsAtOnce), out.cols + a.rows);
+    return arena.take(x.dtype, tiling().chunks * std::min(x.rows, kRowsAtOnce), out.cols + a.rows);
   }
 };
 

@@ -304,6 +304,9 @@ Work work_of(const Attention& op) {
   FLOE_CHECK(op.v.shaped_like(op.k) && op.out.shaped_like(op.q) && op.statistics.shaped(op.heads(), 2 * op.q.rows));
   if (op.q.rows == 0) return {};
   FLOE_CHECK(op.queries.ranges.shaped_like(op.keys.ranges));
+  const auto& [own_keys, own_values] = op.joining;
+  FLOE_CHECK(!op.joins() || (own_keys.from.shaped(op.q.rows, op.k.cols) && own_values.from.shaped_like(own_keys.from) &&
+                             own_keys.table.data == op.k.data && own_values.table.data == op.v.data));
   const Scoring& scoring = op.scoring;
   FLOE_CHECK((op.causal || scoring.window == 0) &&
              (!scoring.bias || (scoring.bias.cols == op.heads() && scoring.soft_cap == 0)));

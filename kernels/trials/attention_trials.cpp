@@ -3,10 +3,13 @@
 namespace floe {
 namespace {
 
+constexpr int32_t kCacheGap = 9;  // rows between sequences
+
 struct AttentionShape {
   std::vector<int32_t> queries, keys;
   int64_t heads, key_heads;
   bool causal, backward;
+  bool joins = false;  // the queries bring their own keys to a cache
 };
 
 struct ScoringTrial {
@@ -16,11 +19,21 @@ struct ScoringTrial {
   bool biased = false, with_sinks = false;
 };
 
+// Those of each sequence's last keys, one for each query.
+std::vector<int32_t> own_key_rows(const AttentionShape& shape) {
+  std::vector<int32_t> rows;
+  for (int32_t sequence = 0, end = -kCacheGap; sequence < std::ssize(shape.keys); ++sequence) {
+    end += kCacheGap + shape.keys[sequence];
+    for (int32_t row = end - shape.queries[sequence]; row < end; ++row) rows.push_back(row);
+  }
+  return rows;
+}
+
 void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, const ScoringTrial& kind) {
-  const ops::Spans queries = rig.spans(shape.queries), keys = rig.spans(shape.keys, shape.backward ? 0 : 9);
+  const ops::Spans queries = rig.spans(shape.queries), keys = rig.spans(shape.keys, shape.backward ? 0 : kCacheGap);
   const int64_t key_heads = kind.biased ? shape.heads : shape.key_heads;
   const int64_t width = shape.heads * head_size, key_width = key_heads * head_size;
-  const Tensor kv = rig.random(keys.total + (shape.backward ? 0 : 27), 2 * key_width, 1, 8);
+  const Tensor kv = rig.random(keys.total + (shape.backward ? 0 : 3 * kCacheGap), 2 * key_width, 1, 8);
   ops::Attention op{rig.random(queries.total, width, 1.5F),
                     kv.columns(0, key_width),
                     kv.columns(key_width, key_width),
@@ -37,8 +50,14 @@ void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, c
     op.scoring.buckets = rig.integers_below(2 * 40 + 1, 32);
   }
   if (kind.with_sinks) op.scoring.sinks = rig.floats(1, shape.heads, 2);
+  if (shape.joins) {
+    const Tensor rows = rig.integers(own_key_rows(shape));
+    op.joining = {
+        {{rig.random(queries.total, key_width), rows, op.k}, {rig.random(queries.total, key_width, 1, 8), rows, op.v}}};
+  }
   rig.backend.run(op);
   rig.keep(op.out);
+  if (shape.joins) rig.keep(kv);
   if (!shape.backward) return;
   const ops::AttentionBackward backward{op,
                                         rig.random(queries.total, width),
@@ -59,8 +78,9 @@ void add_attention_trials(const AddTrial& add) {
       {{97, 390, 2, 192}, {97, 390, 2, 192}, 32, 16, true, true},  // many jobs a block
       {{333, 200}, {333, 200}, 3, 3, false, true},
       {{7, 70}, {1500, 1500}, 2, 2, false, true},
-      {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false},
-      {{1, 1, 1}, {517, 1, 30}, 6, 2, true, false}};
+      {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false, true},
+      {{1, 1, 1}, {517, 1, 30}, 6, 2, true, false},
+      {{1, 1, 1}, {64, 1, 193}, 6, 2, true, false, true}};
   add({"attention", "gates"}, [](OpRig& rig) {
     const Tensor pairs = rig.random(21, 144), heads = rig.blank(21, 72, 8), out = rig.blank(21, 72),
                  d_out = rig.random(21, 72), d_pairs = rig.blank(21, 144);
@@ -82,7 +102,10 @@ void add_attention_trials(const AddTrial& add) {
       for (const AttentionShape& shape : shapes) {
         const bool too_slow = shape.heads > 8 && (*kind.name != 0 || head_size % 64 != 0 || head_size > 256);
         if (too_slow || (kind.scoring.window > 0 && !shape.causal)) continue;
-        add({"attention", fmt::format("heads of {}{}, {} queries last", head_size, kind.name, shape.queries.back()), 2},
+        add({"attention",
+             fmt::format("heads of {}{}, {} queries and {} keys last", head_size, kind.name, shape.queries.back(),
+                         shape.keys.back()),
+             2},
             [=](OpRig& rig) { try_attention(rig, shape, head_size, kind); });
       }
     }

@@ -101,6 +101,19 @@ void try_quantised_products(const AddTrial& add) {
       }
     });
   }
+  // So many rows make the whole depth one chunk, which no GPU has the shared memory for at once.
+  add({"products from quantised weights", "in several stretches"}, [](OpRig& rig) {
+    const QuantMatrix tall = rig.quantised({Quant::Int8}, 8328, 1664);
+    const std::array stack{rig.quantised({Quant::Nf4, true}, 264, tall.cols), tall, tall};
+    for (const int64_t rows : {2, 9}) {
+      ops::QuantMatmul op{rig.random(rows, tall.cols), stack, rig.blank(rows, 264 + 2 * tall.rows)};
+      op.workspace = op.take_workspace(rig.arena);
+      FLOE_CHECK(op.tiling().chunks == 1);
+      rig.backend.run(op);
+      rig.keep(op.out.columns(0, 264));
+      rig.keep(op.out.columns(264, 2 * tall.rows));
+    }
+  });
 }
 
 void try_adapter_products(const AddTrial& add) {

@@ -68,7 +68,8 @@ std::any CrossAttention::prepare(const Pass& pass, const Flow& in, Arena& keep) 
     kv_.multiply(pass, memory, kv);
   }
   Saved saved{q_.forward(pass, text, in.hidden, q, keep), memory.kept};
-  saved.core = core_.attend(pass, text, q, kv.columns(0, width), kv.columns(width, width), pass.batch.heard, keep);
+  saved.core =
+      core_.attend(pass, text, {q, kv.columns(0, width), kv.columns(width, width), text.spans, pass.batch.heard}, keep);
   return saved;
 }
 

@@ -14,11 +14,11 @@ AttentionCore::AttentionCore(ModelBuilder& builder, const AttentionDescription& 
   buckets_ = builder.model.declared.declare(FrozenTensor{.indices = attention.buckets});
 }
 
-AttentionCore::Saved AttentionCore::attend(const Pass& pass, const Rows& rows, const Tensor& q, const Tensor& k,
-                                           const Tensor& v, const ops::Spans& keys, Arena& keep,
+AttentionCore::Saved AttentionCore::attend(const Pass& pass, const Rows& rows, ops::Attention attention, Arena& keep,
                                            const Tensor& gates) const {
-  ops::Attention attention{q, k, v, rows.spans, keys, head_size_, causal_};
-  attention.out = pass.take(keep, rows.count, q.cols, output_.linear.spare());
+  attention.head_size = head_size_;
+  attention.causal = causal_;
+  attention.out = pass.take(keep, rows.count, query_width(), output_.linear.spare());
   attention.statistics = keep.take(DType::F32, attention.heads(), 2 * rows.count);
   attention.decoding = pass.cache && rows.spans.longest == 1;
   attention.scoring = scoring_;
@@ -26,7 +26,7 @@ AttentionCore::Saved AttentionCore::attend(const Pass& pass, const Rows& rows, c
   attention.scoring.buckets = pass.weights[buckets_];
   attention.scoring.sinks = pass.weights[sinks_];
   pass.run(attention);
-  const Tensor gated = gates ? pass.take(keep, rows.count, q.cols, output_.linear.spare()) : attention.out;
+  const Tensor gated = gates ? pass.take(keep, rows.count, query_width(), output_.linear.spare()) : attention.out;
   if (gates) pass.run(ops::GateHeads{gates, attention.out, gated, head_size_});
   const Linear::Operand result = output_.linear.prepare(pass, rows, gated, keep);
   return {attention, result, output_.keep_product(pass, result, keep), gates};
@@ -34,15 +34,11 @@ AttentionCore::Saved AttentionCore::attend(const Pass& pass, const Rows& rows, c
 
 AttentionCore::Saved AttentionCore::attend_to_self(const Pass& pass, const Rows& rows, const Tensor& q, const Tensor& k,
                                                    const Tensor& v, Arena& keep, const Tensor& gates) const {
-  if (!pass.cache) return attend(pass, rows, q, k, v, rows.spans, keep, gates);
+  if (!pass.cache) return attend(pass, rows, {q, k, v, rows.spans, rows.spans}, keep, gates);
   const Tensor keys = pass.cache.columns(0, k.cols), values = pass.cache.columns(k.cols, k.cols);
-  if (k.stride == v.stride && k.columns(k.cols, 0).data == v.data) {
-    pass.run(ops::ScatterRows{{k.data, k.dtype, k.rows, 2 * k.cols, k.stride}, pass.batch.cache_rows, pass.cache});
-  } else {
-    pass.run(ops::ScatterRows{k, pass.batch.cache_rows, keys});
-    pass.run(ops::ScatterRows{v, pass.batch.cache_rows, values});
-  }
-  return attend(pass, rows, q, keys, values, pass.batch.cached, keep, gates);
+  ops::Attention attention{q, keys, values, rows.spans, pass.batch.cached};
+  attention.joining = {{{k, pass.batch.cache_rows, keys}, {v, pass.batch.cache_rows, values}}};
+  return attend(pass, rows, attention, keep, gates);
 }
 
 void AttentionCore::backward(const Pass& pass, const Rows& rows, const Saved& saved, const Tensor& d_out,

@@ -34,10 +34,9 @@ class AttentionCore {
     Tensor product, gates;
   };
   int64_t query_width() const { return output_.linear.in(); }
-  // `keys` says where each sequence's are in k and v. `gates` is optional: pairs for ops::GateHeads, on the attention's
-  // result.
-  Saved attend(const Pass& pass, const Rows& rows, const Tensor& q, const Tensor& k, const Tensor& v,
-               const ops::Spans& keys, Arena& keep, const Tensor& gates = {}) const;
+  // `attention` has q, k, v and their spans. `gates` is optional: pairs for ops::GateHeads, on the attention's result.
+  Saved attend(const Pass& pass, const Rows& rows, ops::Attention attention, Arena& keep,
+               const Tensor& gates = {}) const;
   // To the rows' own keys. When generating, those join the cache's first.
   Saved attend_to_self(const Pass& pass, const Rows& rows, const Tensor& q, const Tensor& k, const Tensor& v,
                        Arena& keep, const Tensor& gates = {}) const;
