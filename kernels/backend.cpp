@@ -30,9 +30,9 @@ std::vector<float> Backend::download_floats(const Tensor& from) {
   return values;
 }
 
-std::span<float> Backend::await_input(const std::function<std::span<float>()>& read) const {
+const std::byte* Backend::await_input(const std::function<const std::byte*()>& read) const {
   if (wait_observer) wait_observer();
-  const std::span<float> values = read();
+  const std::byte* values = read();
   if (wait_observer) wait_observer();
   return values;
 }

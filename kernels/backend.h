@@ -65,7 +65,7 @@ class Backend {
   std::function<void()> wait_observer;
 
   // For input that the host may not have ready in the middle of a pass, so that the wait does not count as work.
-  std::span<float> await_input(const std::function<std::span<float>()>& read) const;
+  const std::byte* await_input(const std::function<const std::byte*()>& read) const;
 
   std::vector<float> download_floats(const Tensor& from);
 

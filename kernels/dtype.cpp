@@ -71,4 +71,10 @@ void convert_floats(const void* from, DType from_type, void* to, DType to_type, 
   }
 }
 
+std::vector<std::byte> floats_as(DType dtype, std::span<const float> values) {
+  std::vector<std::byte> bytes(values.size() * size_of(dtype));
+  convert_floats(values.data(), DType::F32, bytes.data(), dtype, std::ssize(values));
+  return bytes;
+}
+
 }  // namespace floe

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 namespace floe {
 
@@ -19,5 +21,6 @@ std::string_view name_of(DType dtype);
 
 // Converts `count` host values between floating-point types, rounding to nearest even. Needs no alignment.
 void convert_floats(const void* from, DType from_type, void* to, DType to_type, int64_t count);
+std::vector<std::byte> floats_as(DType dtype, std::span<const float> values);
 
 }  // namespace floe

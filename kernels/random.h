@@ -46,12 +46,24 @@ FLOE_SHARED uint32_t scramble(uint32_t x) {
 // Wellons's lowbias32: cheap enough to regenerate dropout masks wherever they are needed.
 FLOE_SHARED uint32_t mix32(uint32_t x) { return fold_halves(scramble(fold_halves(x))); }
 
+// A mask is made of the halves of mix32(row_key ^ pair * 0x9e3779b9), arranged so that a kernel can fold each row and
+// each column once, and xor the two terms.
+FLOE_SHARED uint32_t dropout_row_term(uint32_t row_key) { return fold_halves(row_key); }
+FLOE_SHARED uint32_t dropout_column_term(uint32_t pair) { return fold_halves(pair * 0x9e3779b9U); }
+FLOE_SHARED uint32_t dropout_mask_of(uint32_t terms, uint32_t threshold) {
+  const uint32_t bits = scramble(terms);
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900  // takes both halves' minima in one instruction
+  const uint32_t both = threshold * 0x10001U;
+  return ~(__vminu2(both - __vminu2(fold_halves(bits), both), 0x10001U) * 0xffffU);
+#else
+  return ((bits ^ bits << 16) >= threshold << 16 ? 0xffffU : 0) | (bits >= threshold << 16 ? 0xffff0000U : 0);
+#endif
+}
+
 // For columns 2 * pair and 2 * pair + 1 of a row: 16 set bits each where the value is kept, low half first.
 // `row_key` is the token's key xor the module's, and `threshold` the dropout probability times 65,536.
 FLOE_SHARED uint32_t dropout_mask(uint32_t row_key, uint32_t pair, uint32_t threshold) {
-  // The halves of mix32(row_key ^ pair * 0x9e3779b9), arranged so that a kernel folds each row and each column once.
-  const uint32_t bits = scramble(fold_halves(row_key) ^ fold_halves(pair * 0x9e3779b9U));
-  return ((bits ^ bits << 16) >= threshold << 16 ? 0xffffU : 0) | (bits >= threshold << 16 ? 0xffff0000U : 0);
+  return dropout_mask_of(dropout_row_term(row_key) ^ dropout_column_term(pair), threshold);
 }
 
 // Fisher-Yates; the standard library's shuffle differs between versions.

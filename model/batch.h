@@ -19,8 +19,9 @@ struct Rows {
 
 enum class Stream : uint8_t { Text, Encoder };
 
-// Gives a clip's log-mel features, [2 * frames, mel bins]. Only the stem asks. Absent in a rehearsal.
-using ClipFeatures = std::function<std::span<float>()>;  // valid until the next call
+// Gives a clip's log-mel features, [2 * frames, mel bins] at the compute type.
+// Only the stem asks. Absent in a rehearsal.
+using ClipFeatures = std::function<const std::byte*()>;  // valid until the next call
 
 // A micro-batch as layers read it.
 struct Batch {

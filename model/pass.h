@@ -27,6 +27,14 @@ struct Pass {
     op.workspace = scratch.take(DType::F32, 1, op.tiling().workspace);
     run(op);
   }
+  // The same, and as its parts if it does not fuse.
+  template <ops::Fused Op>
+  void run_fused(Op op) const {
+    const Arena::Scope scope(scratch);
+    const int64_t floats = op.project.adapters.empty() ? 0 : op.project.tiling().workspace;
+    op.project.workspace = scratch.take(DType::F32, 1, op.fuses() ? std::max(floats, op.tiling().workspace) : floats);
+    op.fuses() ? run(op) : op.for_each_part([this](const auto& part) { run(part); });
+  }
   Tensor take(Arena& arena, int64_t rows, int64_t cols, int64_t spare = 0) const {
     return arena.take(backend.dtype(), rows, cols, spare);
   }

@@ -127,9 +127,7 @@ void unrotate(const Tensor& gradient, const ops::Spans& spans, const Tensor& fre
 }  // namespace
 
 void run(const ops::Attention& op) {
-  if (op.joins()) {
-    for (const ops::ScatterRows& own : op.joining) run(own);
-  }
+  op.for_each_join([](const ops::ScatterRows& join) { run(join); });
 #pragma omp parallel
   {
     const Temporary space(kQueryBlock, op.keys.longest);

@@ -61,7 +61,16 @@ class CpuBackend final : public Backend {
 
  private:
   void execute(const ops::Op& op) override {
-    std::visit([](const auto& chosen) { cpu::run(chosen); }, op);
+    std::visit([](const auto& chosen) { dispatch(chosen); }, op);
+  }
+
+  template <class Op>
+  static void dispatch(const Op& op) {
+    if constexpr (ops::Fused<Op>) {
+      op.for_each_part([](const auto& part) { cpu::run(part); });
+    } else {
+      cpu::run(op);
+    }
   }
 
   void begin_copy(const Tensor& from, const Tensor& to, const Ticket& ticket) override {

@@ -34,12 +34,7 @@ struct Results {
     if constexpr (kCoded) {
       const float scale = d_out_largest != nullptr ? swiglu_gradient_scale(bounds.x[lower], bounds.d_out[lower])
                                                    : swiglu_scale(bounds.x[lower]);
-      const float factor = fast_inverse(fmaxf(scale, 1e-36F));
-      const auto four = [&](int i) {
-        return __byte_perm(two_fp8(v[i] * factor, v[i + 1] * factor), two_fp8(v[i + 2] * factor, v[i + 3] * factor),
-                           0x5410);
-      };
-      *reinterpret_cast<uint2*>(codes.at(own, column)) = {four(0), four(4)};
+      *reinterpret_cast<uint2*>(codes.at(own, column)) = eight_fp8(v, fast_inverse(fmaxf(scale, 1e-36F)));
       if (column == 0) scales[own] = scale;
     } else {
       store(plain.at(own, column), v);
@@ -234,8 +229,9 @@ __global__ void __launch_bounds__(kStripThreads, 1)
   }
   __syncthreads();
   finish_previous_step();
-  d_a.write(down, 0, strip);
-  for (int i = 0; i < 2; ++i) d_b[i].write(up, i, strip);
+  if (!strip.inside) return;
+  d_a.write(down.partials, 0, 0, strip.column);
+  for (int i = 0; i < 2; ++i) d_b[i].write(up.partials, i, 0, strip.column);
 }
 
 // Calls body(results) with the kind that is asked for.

@@ -15,22 +15,23 @@
 namespace floe::cuda {
 namespace {
 
-template <class T, int kHead>
-constexpr bool kRuns = has_fast_attention(kArchitecture, kHead, std::is_same_v<T, bfloat>) &&
+template <class T, int kHead, Sweep kSweep>
+constexpr bool kRuns = (kSweep != Sweep::AllGradients || kArchitecture == 90) &&
+                       has_fast_attention(kArchitecture, kHead, std::is_same_v<T, bfloat>) &&
                        (kArchitecture >= 80 || std::is_same_v<T, half>);
 
 template <class T, int kHead, Scores kScores, Sweep kSweep>
 __global__ void __launch_bounds__(attention_tiling(kArchitecture, kSweep, kHead).threads(), 1)
     attention_kernel(const __grid_constant__ AttentionProblem<T> problem) {
-  if constexpr (kRuns<T, kHead>) {
+  if constexpr (kRuns<T, kHead, kSweep>) {
     TileStream<kSweep, kHead>::for_each_job(problem.jobs, [&](const Job& job, auto& stream) {
       if constexpr (kSweep == Sweep::Forward) attend<T, kHead, kScores>(problem, job, stream);
       if constexpr (kSweep == Sweep::QueryGradient) query_gradient<T, kHead, kScores>(problem, job, stream);
       if constexpr (attention_tiling(kArchitecture, kSweep, kHead).splits_results()) {
         __all_sync(kWholeWarp, job.takes_values) ? key_gradient<T, kHead, kScores, false, true>(problem, job, stream)
                                                  : key_gradient<T, kHead, kScores, true, false>(problem, job, stream);
-      } else if constexpr (kSweep == Sweep::KeyGradient) {
-        key_gradient<T, kHead, kScores, true, true>(problem, job, stream);
+      } else if constexpr (owns_keys(kSweep)) {
+        key_gradient<T, kHead, kScores, true, true, kSweep == Sweep::AllGradients>(problem, job, stream);
       }
     });
   }
@@ -42,7 +43,7 @@ TileSource tile_source(const Tensor& tensor, int tile_rows) {
 
 template <class T, int kHead, Scores kScores, Sweep kSweep>
 void launch_sweep(const ops::AttentionBackward& op) {
-  constexpr bool kOwnsKeys = kSweep == Sweep::KeyGradient;
+  constexpr bool kOwnsKeys = owns_keys(kSweep);
   const ops::Attention& forward = op.forward;
   const AttentionTiling tiling = attention_tiling(kernel_architecture(), kSweep, kHead);
   const Tensor query_side[] = {forward.q, op.d_out, forward.out}, key_side[] = {forward.k, forward.v};
@@ -59,7 +60,7 @@ void launch_sweep(const ops::AttentionBackward& op) {
                                .group = static_cast<int>(forward.heads() / forward.key_heads()),
                                .window = ScoreRule(forward).window,
                                .causal = forward.causal},
-                              {kOwnsKeys ? op.d_k : query_result, op.d_v},
+                              {kOwnsKeys ? op.d_k : query_result, op.d_v, op.d_q},
                               op.rope_frequencies.row<float>(),
                               ScoreRule(forward)};
   AttentionJobs& jobs = problem.jobs;
@@ -79,13 +80,16 @@ bool launch_if_one_of(const ops::AttentionBackward& op, DType dtype, Scores scor
   return ((op.forward.head_size == kHeads && (launch_sweep<T, kHeads, kScores, kSweep>(op), true)) || ...);
 }
 
+Scores scores_of(const ops::Attention& op) {
+  if (op.scoring.soft_cap > 0) return Scores::Capped;
+  return op.scoring.bias ? Scores::Biased : Scores::Scaled;
+}
+
 // Returns false if there is no such kernel. Caps and biases have them for the heads of the models that use those.
 template <Sweep kSweep>
 bool run_sweep(const ops::AttentionBackward& op, DType dtype) {
   const ops::Attention& forward = op.forward;
-  const Scores scores = forward.scoring.soft_cap > 0 ? Scores::Capped
-                        : forward.scoring.bias       ? Scores::Biased
-                                                     : Scores::Scaled;
+  const Scores scores = scores_of(forward);
   if (!has_fast_attention(kernel_architecture(), forward.head_size, dtype == DType::BF16)) return false;
   if (scores == Scores::Biased && forward.heads() != forward.key_heads()) return false;
   return launch_if_one_of<kSweep, bfloat, Scores::Scaled, 64, 80, 96, 128, 256, 512>(op, dtype, scores) ||
@@ -94,17 +98,42 @@ bool run_sweep(const ops::AttentionBackward& op, DType dtype) {
          launch_if_one_of<kSweep, bfloat, Scores::Biased, 64, 128>(op, dtype, scores);
 }
 
+constexpr int kOneSweepHead = 64;
+
+// As in Whisper's encoder and cross-attention. Each job rounds d_q's sum once more, which limits the keys.
+bool suits_one_sweep(const ops::AttentionBackward& op) {
+  constexpr int kMostKeys = 8 * attention_tiling(90, Sweep::AllGradients, kOneSweepHead).rows();
+  const ops::Attention& forward = op.forward;
+  return kernel_architecture() == 90 && forward.head_size == kOneSweepHead && forward.keys.longest <= kMostKeys &&
+         !forward.causal && forward.heads() == forward.key_heads() && scores_of(forward) == Scores::Scaled &&
+         !op.rope_frequencies;
+}
+
+template <class T>
+void run_in_one_sweep(const ops::AttentionBackward& op) {
+  const Matrix<T> out = op.forward.out, d_out = op.d_out, d_q = op.d_q;
+  const Matrix<float> statistics = op.forward.statistics;
+  for_each_eight(op.d_q, [=] __device__(int row, int column) {
+    const Eight values = load(out.at(row, column)), gradient = load(d_out.at(row, column));
+    store_raw(d_q.at(row, column), {});
+    float along = 0;
+    for (int i = 0; i < 8; ++i) along += values[i] * gradient[i];
+    along = reduce<kOneSweepHead / 8>(along, Add{});
+    if (column % kOneSweepHead == 0) *statistics.at(column / kOneSweepHead, 2 * row + 1) = along;
+  });
+  launch_sweep<T, kOneSweepHead, Scores::Scaled, Sweep::AllGradients>(op);
+}
+
 }  // namespace
 
 void run(const ops::Attention& op, DType dtype) {
   if (op.decoding && op.head_size <= kWidestDecodingHead) return run_decoding(op, dtype);
-  if (op.joins()) {
-    for (const ops::ScatterRows& own : op.joining) run(own, dtype);
-  }
+  op.for_each_join([&](const ops::ScatterRows& join) { run(join, dtype); });
   if (!run_sweep<Sweep::Forward>({op}, dtype)) run_plain(op, dtype);
 }
 
-void run(const ops::AttentionBackward& op, DType dtype) {
+void run(const ops::AttentionBackward& op, DType dtype, bool deterministic) {
+  if (!deterministic && suits_one_sweep(op)) return with_type(dtype, [&]<class T>(T) { run_in_one_sweep<T>(op); });
   if (!run_sweep<Sweep::QueryGradient>(op, dtype)) return run_plain(op, dtype);
   run_sweep<Sweep::KeyGradient>(op, dtype);
 }

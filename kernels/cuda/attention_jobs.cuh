@@ -10,11 +10,11 @@
 namespace floe::cuda {
 
 // Forward owns q and streams k and v. QueryGradient also owns d_out, and out if there is room. KeyGradient owns k and
-// v, and streams q, d_out and their statistics.
-enum class Sweep { Forward, QueryGradient, KeyGradient };
+// v, and streams q, d_out and their statistics. So does AllGradients, which adds its keys' share of d_q to a sum.
+enum class Sweep { Forward, QueryGradient, KeyGradient, AllGradients };
+constexpr __host__ __device__ bool owns_keys(Sweep sweep) { return sweep >= Sweep::KeyGradient; }
 
 constexpr float kLog2E = 1.44269504F;
-constexpr float kNoScore = -1e30F;  // the highest before any is seen. A window can hide a row's whole first tile
 
 // A head's result is summed in slabs of columns. A wide head's slab takes a panel from each half, which keeps RoPE's
 // pairs together. Columns beyond the head are summed too, and not written.
@@ -45,17 +45,25 @@ struct AttentionTiling {
     return stages + (hopper && (splits_results() || which == (sweep == Sweep::Forward ? 1 : 0)));
   }
 
-  // Shared memory: own matrices, each streamed matrix's slots, the statistics' slots, and Hopper's barriers.
+  // Where there is room, the next job's own rows arrive during this one.
+  constexpr __host__ __device__ int own_slots() const { return hopper && head_size <= 64 ? 2 : 1; }
+
+  // Shared memory: own matrices, each streamed matrix's slots, two for all groups' d_scores, the statistics' slots, and
+  // Hopper's barriers.
   constexpr __host__ __device__ int own_bytes() const { return rows() * width() * 2; }
   constexpr __host__ __device__ int tile_bytes() const { return step * width() * 2; }
   constexpr __host__ __device__ int slots_start(int which) const {
-    const int own = hopper ? own_matrices() : scored();  // elsewhere, out borrows the slots until the sweep starts
+    const int own =
+        hopper ? own_slots() * own_matrices() : scored();  // elsewhere, out borrows the slots until the sweep starts
     return own * own_bytes() + ((which > 0 ? slots(0) : 0) + (which > 1 ? slots(1) : 0)) * tile_bytes();
   }
-  constexpr __host__ __device__ int tiles_end() const {
-    return slots_start(2) + (sweep == Sweep::KeyGradient ? stages * step * 8 : 0);
+  constexpr __host__ __device__ int statistics_start() const {
+    return slots_start(2) + (sweep == Sweep::AllGradients ? 2 * rows() * step * 2 : 0);
   }
-  constexpr __host__ __device__ int shared_bytes() const { return tiles_end() + (hopper ? 256 : 0); }
+  constexpr __host__ __device__ int tiles_end() const {
+    return statistics_start() + (owns_keys(sweep) ? stages * step * 8 : 0);
+  }
+  constexpr __host__ __device__ int shared_bytes() const { return tiles_end() + (hopper ? 512 : 0); }
 
   Sweep sweep;
   int head_size;
@@ -110,14 +118,14 @@ struct Job {
     index /= tiling.parts();
     const unsigned side_by_side = jobs.sequences * jobs.heads_at_once, level = index / side_by_side;
     const int sequence = index % side_by_side / jobs.heads_at_once, order = level % jobs.row_tiles;
-    const bool owns_keys = tiling.sweep == Sweep::KeyGradient;
+    const bool of_keys = owns_keys(tiling.sweep);
     queries = jobs.queries[sequence];
     keys = jobs.keys[sequence];
     head = level / jobs.row_tiles * jobs.heads_at_once + index % jobs.heads_at_once;
     lead = jobs.causal ? keys.y - queries.y : keys.y;
-    first = (owns_keys ? order : jobs.row_tiles - 1 - order) * tiling.rows();
-    begin = max(0, owns_keys ? first - lead : first + lead + 1 - jobs.window);
-    end = owns_keys ? min(queries.y, first + tiling.rows() - 1 - lead + jobs.window) : keys.y;
+    first = (of_keys ? order : jobs.row_tiles - 1 - order) * tiling.rows();
+    begin = max(0, of_keys ? first - lead : first + lead + 1 - jobs.window);
+    end = of_keys ? min(queries.y, first + tiling.rows() - 1 - lead + jobs.window) : keys.y;
     tiles = tiles_for(jobs, tiling, first, tiling.rows());
   }
 
@@ -126,7 +134,8 @@ struct Job {
   // How many of the job's tiles these own rows need.
   __device__ __forceinline__ int tiles_for(const AttentionJobs& jobs, const AttentionTiling tiling, int first_row,
                                            int rows) const {
-    if (tiling.sweep == Sweep::KeyGradient) {
+    if (tiling.sweep == Sweep::AllGradients) first_row = first;  // every group has a part in d_q
+    if (owns_keys(tiling.sweep)) {
       return first_row < keys.y ? (end - begin + tiling.step - 1) / tiling.step * jobs.group : 0;
     }
     return first_row < queries.y ? (visible_keys(first_row + rows - 1) - begin + tiling.step - 1) / tiling.step : 0;
@@ -150,12 +159,12 @@ class JobTiles {
  public:
   __device__ __forceinline__ JobTiles(const AttentionJobs& jobs, const AttentionTiling tiling, const Job& job)
       : step_(tiling.step) {
-    const bool owns_keys = tiling.sweep == Sweep::KeyGradient;
-    own = {(owns_keys ? job.keys : job.queries).x + job.first, job.head};
-    next = owns_keys ? Corner{job.queries.x + job.begin, job.head * jobs.group}
-                     : Corner{job.keys.x + job.begin, job.head / jobs.group};
+    const bool of_keys = owns_keys(tiling.sweep);
+    own = {(of_keys ? job.keys : job.queries).x + job.first, job.head};
+    next = of_keys ? Corner{job.queries.x + job.begin, job.head * jobs.group}
+                   : Corner{job.keys.x + job.begin, job.head / jobs.group};
     first_row_ = next.row;
-    end_row = (owns_keys ? job.queries : job.keys).x + job.end;
+    end_row = (of_keys ? job.queries : job.keys).x + job.end;
   }
 
   __device__ __forceinline__ void advance() {
@@ -187,7 +196,7 @@ struct TileSlots {
   }
   // For each of a tile's queries: log2 of its softmax's sum, or if `which` is 1, dot(out, d_out).
   static __device__ __forceinline__ float* statistics(unsigned tile, int which) {
-    return reinterpret_cast<float*>(shared_memory + tiling().slots_start(2)) + (tile % kStages * 2 + which) * kStep;
+    return reinterpret_cast<float*>(shared_memory + tiling().statistics_start()) + (tile % kStages * 2 + which) * kStep;
   }
 
   // Run by the first kThreads threads of a group. The sequence's last query stands in for those past its end.

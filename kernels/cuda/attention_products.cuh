@@ -8,13 +8,26 @@
 
 namespace floe::cuda {
 
-#if FLOE_ARCHITECTURE == 90
-
 // A warp's 16 rows, in registers.
 template <int kColumns>
 struct Fragments {
+  __device__ __forceinline__ uint4 left(int, int column) const { return parts[column / 16]; }
   uint4 parts[kColumns / 16];
 };
+
+// scores [own rows, streamed rows] = own streamed'. `own` is a group's tile, or Fragments.
+template <class T, int kHead, class Own, int kStep>
+__device__ __forceinline__ void score_as_warp(float (&scores)[kStep / 2], const Own& own, Tile<kStep> streamed) {
+  for (float& value : scores) value = 0;
+#pragma unroll
+  for (int k = 0; k < kHead; k += 16) {
+    const uint4 rows = own.left(warp() % 4 * 16, k);
+#pragma unroll
+    for (int n = 0; n < kStep; n += 16) mma<T>(scores + n / 2, rows, streamed.right(n, k));
+  }
+}
+
+#if FLOE_ARCHITECTURE == 90
 
 template <class T, int kHead, int kStep>
 __device__ __forceinline__ void score(float (&scores)[kStep / 2], const Fragments<kHead>& own, Tile<kStep> streamed) {
@@ -26,13 +39,22 @@ __device__ __forceinline__ void score(float (&scores)[kStep / 2], const Fragment
   }
 }
 
+// sum [64, 64] = a' b
+template <class T, int kRows>
+__device__ __forceinline__ void mix_turned(float (&sum)[32], Tile<kRows> a, Tile<kRows> b) {
+  const uint64_t left = describe_tile(a.address, a.kPanelBytes), right = describe_tile(b.address, b.kPanelBytes);
+  wgmma_turned<T, false>(sum, left, right);
+#pragma unroll
+  for (int k = 16; k < kRows; k += 16) wgmma_turned<T, true>(sum, left + k * 128 / 16, right + k * 128 / 16);
+}
+
 #endif
 
-// scores [own rows, streamed rows] = own streamed'
+// The same, in the fastest way that the GPU has.
 template <class T, int kHead, int kRows, int kStep>
 __device__ __forceinline__ void score(float (&scores)[kStep / 2], Tile<kRows> own, Tile<kStep> streamed) {
 #if FLOE_ARCHITECTURE == 90
-  const uint64_t a = describe_tile(own.address + group() * 64 * 128, 16), b = describe_tile(streamed.address, 16);
+  const uint64_t a = describe_tile(own.address, 16), b = describe_tile(streamed.address, 16);
   wgmma<T, false>(scores, a, b);
 #pragma unroll
   for (int k = 16; k < kHead; k += 16) {
@@ -40,13 +62,7 @@ __device__ __forceinline__ void score(float (&scores)[kStep / 2], Tile<kRows> ow
                    b + (k / 64 * streamed.kPanelBytes + k % 64 * 2) / 16);
   }
 #else
-  for (float& value : scores) value = 0;
-#pragma unroll
-  for (int k = 0; k < kHead; k += 16) {
-    const uint4 rows = own.left(16 * warp(), k);
-#pragma unroll
-    for (int n = 0; n < kStep; n += 16) mma<T>(scores + n / 2, rows, streamed.right(n, k));
-  }
+  score_as_warp<T, kHead>(scores, own, streamed);
 #endif
 }
 

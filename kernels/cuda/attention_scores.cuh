@@ -14,29 +14,41 @@ __device__ __forceinline__ int lower_of(int i) { return i / 2 % 2; }
 __device__ __forceinline__ int column_of(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 __device__ __forceinline__ int own_row(int lower) { return 16 * warp() + lane() / 4 + 8 * lower; }
 
-template <int kCount>
-__device__ __forceinline__ void hide_keys(float (&scores)[kCount], const Job& job, int window, int first_key) {
-  const auto first_visible = [&](int row) { return job.first + row + job.lead + 1 - window - first_key; };
-  const auto end_visible = [&](int row) { return job.visible_keys(job.first + row) - first_key; };
-  if (__all_sync(kWholeWarp, first_visible(16 * warp() + 15) <= 0 && end_visible(16 * warp()) >= 2 * kCount)) return;
-  const int begin = first_visible(own_row(0)), end[2] = {end_visible(own_row(0)), end_visible(own_row(1))};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i)
-    scores[i] = column_of(i) >= begin + 8 * lower_of(i) && column_of(i) < end[lower_of(i)] ? scores[i] : -INFINITY;
-}
+// Hides the scores of keys that a query does not see. The rows are keys if kOwnsKeys, and else queries.
+template <bool kOwnsKeys, int kStep>
+class ScoreMask {
+ public:
+  __device__ __forceinline__ ScoreMask(const Job& job, int window)
+      : job_(job),
+        window_(window),
+        first_clear_(uniform(first_visible(16 * warp() + 15))),
+        last_clear_(uniform(min(end_visible(16 * warp()), end_visible(16 * warp() + 15)) - kStep)) {}
 
-// The same for scores whose rows are keys.
-template <int kCount>
-__device__ __forceinline__ void hide_queries(float (&scores)[kCount], const Job& job, int window, int first_query) {
-  const int blind = job.first - job.lead - first_query;  // the job's first key is hidden from this many queries
-  const auto end_seeing = [&](int row) { return min(job.queries.y - first_query, blind + row + window); };
-  if (__all_sync(kWholeWarp, blind + 16 * warp() + 15 <= 0 && end_seeing(16 * warp()) >= 2 * kCount)) return;
-  const int end[2] = {end_seeing(own_row(0)), end_seeing(own_row(1))};
+  __device__ __forceinline__ void apply(float (&scores)[kStep / 2], int first_streamed) const {
+    if (first_streamed >= first_clear_ && first_streamed <= last_clear_) return;
+    const int origin = first_streamed + column_of(0), first = first_visible(own_row(0)) - origin;
+    const int end[2] = {end_visible(own_row(0)) - origin, end_visible(own_row(1)) - origin};
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    scores[i] = column_of(i) >= blind + own_row(lower_of(i)) && column_of(i) < end[lower_of(i)] ? scores[i] : -INFINITY;
+    for (int i = 0; i < kStep / 2; ++i) {
+      const int column = i / 4 * 8 + i % 2;
+      scores[i] = column - 8 * lower_of(i) >= first && column < end[lower_of(i)] ? scores[i] : -INFINITY;
+    }
   }
-}
+
+ private:
+  // The streamed rows that go with one of the job's own.
+  __device__ __forceinline__ int first_visible(int row) const {
+    return kOwnsKeys ? job_.first + row - job_.lead : job_.first + row + job_.lead + 1 - window_;
+  }
+  __device__ __forceinline__ int end_visible(int row) const {
+    if (!kOwnsKeys) return job_.visible_keys(job_.first + row);
+    return job_.first + row < job_.keys.y ? min(job_.queries.y, first_visible(row) + window_) : 0;
+  }
+
+  const Job& job_;
+  int window_;
+  int first_clear_, last_clear_;  // where a tile may start, with nothing hidden from this warp
+};
 
 // Applies a cap or a bias to a tile's products, and with it the scale. A cap calls sloped(entry, its slope).
 template <Scores kScores, bool kOwnsKeys, int kCount, class Sloped>

@@ -13,6 +13,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
   using Slots = TileSlots<kSweep, kHead>;
   using Slots::kStages;
   using Slots::tiling;
+  static constexpr int kOwnSlots = attention_tiling(kArchitecture, kSweep, kHead).own_slots();
 
  public:
   template <class Body>
@@ -30,14 +31,16 @@ class TileStream : public TileSlots<kSweep, kHead> {
     }
   }
 
+  __device__ __forceinline__ auto own(int which) const { return own_of(turn_, which); }
+
   template <int kWhich>
   __device__ __forceinline__ auto left() const {
     if constexpr (kWhich < tiling().held) {
       Fragments<kHead> rows;
-      for (int k = 0; k < kHead; k += 16) rows.parts[k / 16] = Slots::own(kWhich).left(16 * warp(), k);
+      for (int k = 0; k < kHead; k += 16) rows.parts[k / 16] = own(kWhich).left(16 * warp(), k);
       return rows;
     } else {
-      return Slots::own(kWhich);
+      return own(kWhich).below(64 * group_);
     }
   }
 
@@ -50,16 +53,16 @@ class TileStream : public TileSlots<kSweep, kHead> {
       acquire(tile_);
       multiply(
           tile_, [&] { score(tile_); }, mix_previous, [&] { weigh(tile_); }, registers...);
-      if (kSweep != Sweep::KeyGradient) release(tile_);
+      if (!owns_keys(kSweep)) release(tile_);
       settle(tile_);
-      if (kSweep == Sweep::KeyGradient) release(tile_);  // its settle() reads the tile
+      if (owns_keys(kSweep)) release(tile_);  // its settle() reads the tile
       ++tile_;
     };
     take_tile([] {});
     // Not before a product has used the held rows: the copy engine would overtake loads still under way.
-    if (kAllHeld) shared().own_free.arrive_as_warp();
+    if (kAllHeld) own_free(turn_).arrive_as_warp();
     while (tile_ != end_tile_) take_tile([&] { mix(tile_ - 1); });
-    if (!kAllHeld) shared().own_free.arrive_as_warp();
+    if (!kAllHeld && kSweep != Sweep::AllGradients) own_free(turn_).arrive_as_warp();
     (pin(registers), ...);
     start_products();
     mix(tile_ - 1);
@@ -67,6 +70,32 @@ class TileStream : public TileSlots<kSweep, kHead> {
     await_products<0>();
     (pin(registers), ...);
   }
+
+  // For AllGradients. Each group passes on its rows of a tile's d_scores'.
+  __device__ __forceinline__ void pass_on(unsigned tile, const uint32_t (&d_scores)[Slots::kStep / 4]) const {
+    shared().passed_free[tile % 2].wait(tile / 2 - 1);
+#pragma unroll
+    for (int i = 0; i < Slots::kStep / 4; i += 4)
+      passed(tile).put_left(16 * warp(), 4 * i, {d_scores[i], d_scores[i + 1], d_scores[i + 2], d_scores[i + 3]});
+    publish_shared();
+    shared().passed_full[tile % 2].arrive_as_warp();
+  }
+
+  // The groups take turns to make d_q = d_scores k from all of those. Returns whether it was this one's.
+  template <class T>
+  __device__ __forceinline__ bool mix_passed(unsigned tile, float (&d_q)[kHead / 2]) const {
+    if (tile % tiling().groups != group_) return false;
+    shared().passed_full[tile % 2].wait(tile / 2);
+    pin(d_q);
+    start_products();
+    mix_turned<T>(d_q, passed(tile), own(0));
+    commit_products();
+    await_products<0>();
+    pin(d_q);
+    shared().passed_free[tile % 2].arrive_as_warp();
+    return true;
+  }
+  __device__ __forceinline__ unsigned last_tile() const { return end_tile_ - 1; }
 
   // weigh() overlaps mix(), so it must leave that product's registers as they are.
   template <class Score, class Mix, class Weigh, class Scores, class... Others>
@@ -85,28 +114,46 @@ class TileStream : public TileSlots<kSweep, kHead> {
     // These return at once. Their branches keep the assembler from moving work across the wait.
     acquire(tile);
     await_products<0>();
-    if (kSweep == Sweep::KeyGradient) acquire(tile);
+    if (owns_keys(kSweep)) acquire(tile);
     pin(scores), (pin(others), ...);
   }
 
  private:
   struct Shared {
     __device__ __forceinline__ void init() {
-      own_full.init(1);
-      own_free.init(4 * tiling().groups);
+      for (int slot = 0; slot < kOwnSlots; ++slot) {
+        own_full[slot].init(1);
+        own_free[slot].init(4 * tiling().groups);
+      }
+      for (int slot = 0; slot < 2; ++slot) {
+        passed_full[slot].init(4 * tiling().groups);
+        passed_free[slot].init(4);
+      }
       for (int stage = 0; stage < kStages; ++stage) {
-        full[stage].init(kSweep == Sweep::KeyGradient ? 33 : 1);
+        full[stage].init(owns_keys(kSweep) ? 33 : 1);
         free[stage].init(4 * tiling().groups);
       }
       publish_shared();
     }
 
-    Barrier own_full, own_free, full[kStages], free[kStages];
-    Job jobs[2];  // the current one and the next; one without tiles ends the block
+    Barrier own_full[kOwnSlots], own_free[kOwnSlots], full[kStages], free[kStages], passed_full[2], passed_free[2];
+    Job jobs[kOwnSlots + 1];  // the current one and those after; one without tiles ends the block
   };
   static __device__ __forceinline__ Shared& shared() {
     static_assert(sizeof(Shared) <= tiling().shared_bytes() - tiling().tiles_end());
     return *reinterpret_cast<Shared*>(shared_memory + tiling().tiles_end());
+  }
+
+  // A block's jobs are numbered by turns.
+  static __device__ __forceinline__ auto own_of(unsigned turn, int which) {
+    return Slots::own(turn % kOwnSlots * tiling().own_matrices() + which);
+  }
+  static __device__ __forceinline__ Barrier& own_full(unsigned turn) { return shared().own_full[turn % kOwnSlots]; }
+  static __device__ __forceinline__ Barrier& own_free(unsigned turn) { return shared().own_free[turn % kOwnSlots]; }
+  static __device__ __forceinline__ Job& job_of(unsigned turn) { return shared().jobs[turn % (kOwnSlots + 1)]; }
+
+  static __device__ __forceinline__ Tile<Slots::kRows> passed(unsigned tile) {
+    return {shared_base() + tiling().slots_start(2) + tile % 2 * Tile<Slots::kRows>::kPanelBytes};
   }
 
   static __device__ __forceinline__ void acquire(unsigned tile) { shared().full[tile % kStages].wait(tile / kStages); }
@@ -115,18 +162,17 @@ class TileStream : public TileSlots<kSweep, kHead> {
   // A group passes over the tiles that its own rows do not need.
   template <class Body>
   __device__ __forceinline__ void work(const AttentionJobs& jobs, const Body& body) {
-    for (unsigned turn = 0;; ++turn) {
-      shared().own_full.wait(turn);
-      const Job& job = shared().jobs[turn % 2];
+    for (;; ++turn_) {
+      own_full(turn_).wait(turn_ / kOwnSlots);
+      const Job& job = job_of(turn_);
       if (uniform(job.tiles) == 0) return;
-      const int needed = uniform(job.tiles_for(jobs, tiling(), job.first + 64 * group(), 64));
+      const int needed = uniform(job.tiles_for(jobs, tiling(), job.first + 64 * group_, 64));
       end_tile_ = tile_ + needed;
       if (needed > 0) {
         body(job, *this);
         __syncwarp();  // or the compiler takes the whole loop for divergent, which costs registers
-      } else {
-        shared().own_free.arrive_as_warp();
       }
+      if (needed == 0 || kSweep == Sweep::AllGradients) own_free(turn_).arrive_as_warp();
 #pragma unroll 1
       for (end_tile_ += uniform(job.tiles) - needed; tile_ != end_tile_; ++tile_) {
         acquire(tile_);
@@ -141,12 +187,14 @@ class TileStream : public TileSlots<kSweep, kHead> {
       const Job job(jobs, tiling(), index);
       JobTiles tiles(jobs, tiling(), job);
       if (job.tiles == 0) continue;
-      // The first tile's place is often free before the own rows' is.
-      feed_tile(jobs, tiles, tile++);
-      announce(job, turn++, tiling().own_matrices() * tiling().own_bytes());
-      for (int i = 0; i < tiling().own_matrices(); ++i) copy(jobs.own[i], tiles.own, Slots::own(i), shared().own_full);
+      // With one place for own rows, the first tile's is often free sooner.
+      constexpr int kEarlyTiles = kOwnSlots == 1 ? 1 : 0;
+      if (kEarlyTiles > 0) feed_tile(jobs, tiles, tile++);
+      announce(job, turn, tiling().own_matrices() * tiling().own_bytes());
+      for (int i = 0; i < tiling().own_matrices(); ++i) copy(jobs.own[i], tiles.own, own_of(turn, i), own_full(turn));
+      ++turn;
 #pragma unroll 1
-      for (int i = 1; i < job.tiles; ++i) feed_tile(jobs, tiles, tile++);
+      for (int i = kEarlyTiles; i < job.tiles; ++i) feed_tile(jobs, tiles, tile++);
     }
     announce(Job{}, turn, 0);
   }
@@ -156,11 +204,11 @@ class TileStream : public TileSlots<kSweep, kHead> {
   }
 
   static __device__ __forceinline__ void announce(const Job& job, unsigned turn, int bytes) {
-    shared().own_free.wait(turn - 1);
+    own_free(turn).wait(turn / kOwnSlots - 1);
     __syncwarp();
     if (lane() != 0) return;
-    shared().jobs[turn % 2] = job;
-    shared().own_full.arrive_expecting(bytes);
+    job_of(turn) = job;
+    own_full(turn).arrive_expecting(bytes);
   }
 
   static __device__ __forceinline__ void feed_tile(const AttentionJobs& jobs, JobTiles& tiles, unsigned tile) {
@@ -169,7 +217,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
     __syncwarp();
     if (lane() == 0) full.arrive_expecting(2 * tiling().tile_bytes());
     for (int i = 0; i < 2; ++i) copy(jobs.streamed[i], tiles.next, Slots::streamed(tile, i), full);
-    if (kSweep == Sweep::KeyGradient) {
+    if (owns_keys(kSweep)) {
       Slots::template copy_statistics<32>(jobs, tiles, tile);
       full.arrive_after_copies();
     }
@@ -186,7 +234,8 @@ class TileStream : public TileSlots<kSweep, kHead> {
     }
   }
 
-  unsigned tile_ = 0, end_tile_ = 0;
+  const int group_ = group();
+  unsigned turn_ = 0, tile_ = 0, end_tile_ = 0;
 };
 
 }  // namespace floe::cuda

@@ -1,17 +1,18 @@
 #pragma once
 
 // Flash attention over packed sequences. Backward is two sweeps, one for the queries' gradient and one for the keys'
-// and values'. That repeats two products, but needs no atomic sums or fp32 buffer, and always gives the same bits.
+// and values'. That repeats two products, but needs no atomic sums, and always gives the same bits. On Hopper, narrow
+// heads can take one sweep instead, whose jobs add to d_q in any order.
 
 #include "kernels/cuda/attention_products.cuh"
-#include "kernels/cuda/attention_scores.cuh"
+#include "kernels/cuda/attention_softmax.cuh"
 
 namespace floe::cuda {
 
 template <class T>
 struct AttentionProblem {
   AttentionJobs jobs;
-  Matrix<T> results[2];  // out; d_q; or d_k and d_v
+  Matrix<T> results[3];  // out; d_q; or d_k, d_v and d_q
   const float* rope_frequencies;
   ScoreRule rule;
 };
@@ -101,47 +102,41 @@ __device__ __forceinline__ void attend(const AttentionProblem<T>& problem, const
   constexpr int kStep = Stream::kStep;
   const float to_log2 = factor_to_log2<kScores>(problem.rule);
   HeadSums<kHead, Stream::kSlabs> out = {};
-  float scores[kStep / 2] = {}, most[2] = {kNoScore, kNoScore}, sum[2] = {}, shrink[2];
+  float scores[kStep / 2] = {};
   uint32_t weights[kStep / 4] = {};
+  RunningSoftmax softmax;
+  const ScoreMask<false, kStep> mask(job, problem.jobs.window);
   const auto q = stream.template left<0>();
-  int first_key = job.begin;
-  const auto weigh = [&](unsigned) {
-    adjust<kScores, false>(scores, problem.rule, job, first_key, [](int, float) {});
-    hide_keys(scores, job, problem.jobs.window, first_key);
+  int first_key = uniform(job.begin);
+  bool rose = false;
+  const auto weigh = [&](unsigned tile) {
+    rose = softmax.weigh<T>(scores, to_log2, [&](bool again) {
+      if (again) score_as_warp<T, kHead>(scores, q, stream.streamed(tile, 0));
+      adjust<kScores, false>(scores, problem.rule, job, first_key, [](int, float) {});
+      mask.apply(scores, first_key);
+    });
     first_key += kStep;
-    float new_most[2] = {-INFINITY, -INFINITY};
-#pragma unroll
-    for (int i = 0; i < kStep / 2; ++i) new_most[lower_of(i)] = fmaxf(new_most[lower_of(i)], scores[i]);
-#pragma unroll
-    for (int lower = 0; lower < 2; ++lower) {
-      new_most[lower] = fmaxf(most[lower], reduce<4>(new_most[lower], Max{}) * to_log2);
-      shrink[lower] = fast_exp2(most[lower] - new_most[lower]);
-      most[lower] = new_most[lower];
-      sum[lower] *= shrink[lower];
-    }
-#pragma unroll
-    for (int i = 0; i < kStep / 2; ++i) scores[i] = fast_exp2(scores[i] * to_log2 - most[lower_of(i)]);
-#pragma unroll
-    for (int i = 0; i < kStep / 2; i += 2) sum[lower_of(i)] += scores[i] + scores[i + 1];
   };
   const auto settle = [&](unsigned) {
     pack_all<T>(scores, weights);
-    scale_rows(out, shrink);
+    if (rose) scale_rows(out, softmax.shrink);
   };
   stream.sweep([&](unsigned tile) { score<T, kHead>(scores, q, stream.streamed(tile, 0)); }, weigh, settle,
                [&](unsigned tile) { mix<T, kHead>(out, weights, stream.streamed(tile, 1), job.first_slab); }, scores,
                out, weights);
 
+  float inverses[2];
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
     const int query = job.first + own_row(lower);
-    const float total = reduce<4>(sum[lower], Add{}) + problem.rule.sink_weight(job.head, most[lower]);
+    const float level = softmax.level[lower];
+    const float total = reduce<4>(softmax.sum[lower], Add{}) + problem.rule.sink_weight(job.head, level);
     if (lane() % 4 == 0 && query < job.queries.y) {
-      *problem.jobs.statistics.at(job.head, job.queries.x + query) = {most[lower] + __log2f(total), 0};
+      *problem.jobs.statistics.at(job.head, job.queries.x + query) = {level + __log2f(total), 0};
     }
-    sum[lower] = __fdividef(1, total);
+    inverses[lower] = __fdividef(1, total);
   }
-  scale_rows(out, sum);
+  scale_rows(out, inverses);
   write_head<T, kHead>(out, problem.results[0], job.queries, job);
 }
 
@@ -168,16 +163,17 @@ __device__ __forceinline__ void query_gradient(const AttentionProblem<T>& proble
   uint32_t d_scores[kStep / 4] = {};
   const auto q = stream.template left<0>();
   const auto d_out = stream.template left<1>();
+  const ScoreMask<false, kStep> mask(job, problem.jobs.window);
   const auto score_tile = [&](unsigned tile) {
     score<T, kHead>(scores, q, stream.streamed(tile, 0));
     score<T, kHead>(d_weights, d_out, stream.streamed(tile, 1));
   };
-  int first_key = job.begin;
+  int first_key = uniform(job.begin);
   const auto weigh = [&](unsigned) {
 #pragma unroll
     for (int i = 0; i < kStep / 2; ++i) d_weights[i] -= along[lower_of(i)];
     adjust<kScores, false>(scores, problem.rule, job, first_key, [&](int i, float slope) { d_weights[i] *= slope; });
-    hide_keys(scores, job, problem.jobs.window, first_key);
+    mask.apply(scores, first_key);
     first_key += kStep;
 #pragma unroll
     for (int i = 0; i < kStep / 2; ++i) {
@@ -192,9 +188,33 @@ __device__ __forceinline__ void query_gradient(const AttentionProblem<T>& proble
   write_head<T, kHead>(d_q, problem.results[0], job.queries, job);
 }
 
+// Adds a group's share of the gradient of 64 queries, from `first_query` on, to d_q.
+template <class T>
+__device__ __forceinline__ void add_to_d_q(float (&share)[32], const AttentionProblem<T>& problem, const Job& job,
+                                           int first_query) {
+  for (float& value : share) value *= problem.rule.scale;
+  first_query += warp() % 4 * 16;
+  write_accumulator<T>(share, [&](int row, int column, uint4 values) {
+    if (first_query + row < job.queries.y)
+      add_atomically(problem.results[2].at(job.queries.x + first_query + row, job.head * 64 + column), values);
+  });
+  __syncwarp();
+}
+
+// In bf16 that is two instructions rather than five. In fp16, a gradient might overflow before it is weighted.
+template <class T>
+__device__ __forceinline__ uint32_t weighted(uint32_t weights, float low, float high) {
+  if constexpr (std::is_same_v<T, half>) {
+    return pack<T>(unpack<T>(weights).x * low, unpack<T>(weights).y * high);
+  } else {
+    const __nv_bfloat162 pair = reinterpret_cast<const __nv_bfloat162&>(weights) * __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
 // The same, transposed: d_v = weights' d_out and d_k = d_scores' q, summed over the query heads that share these keys.
 // The scores and the weights' gradient take turns in the same registers, which leaves room for wider tiles.
-template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, class Stream>
+template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, bool kQueries = false, class Stream>
 __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem, const Job& job, Stream& stream) {
   constexpr int kStep = Stream::kStep;
   const auto statistics = [&](unsigned tile, int which, int i) {
@@ -207,15 +227,17 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
   uint32_t weights[kStep / 4] = {}, slopes[kStep / 4] = {};  // of a cap, as pairs of halves
   const auto k = stream.template left<0>();
   const auto v = stream.template left<1>();
-  int first_query = job.begin;
+  const ScoreMask<true, kStep> mask(job, problem.jobs.window);
+  const int begin = uniform(job.begin), end = uniform(job.end);
+  int first_query = begin;
   const auto weigh = [&](unsigned tile) {
     float even_slope = 0;
     adjust<kScores, true>(scores, problem.rule, job, first_query, [&](int i, float slope) {
       if (i % 2 == 1) slopes[i / 2] = pack<half>(even_slope, slope);
       even_slope = slope;
     });
-    hide_queries(scores, job, problem.jobs.window, first_query);
-    first_query = first_query + kStep < job.end ? first_query + kStep : job.begin;
+    mask.apply(scores, first_query);
+    first_query = kQueries || first_query + kStep < end ? first_query + kStep : begin;
 #pragma unroll
     for (int i = 0; i < kStep / 2; i += 2) {
       const float2 log2_sum = statistics(tile, 0, i);
@@ -223,30 +245,42 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
       scores[i + 1] = fast_exp2(scores[i + 1] * to_log2 - log2_sum.y);
     }
   };
+  // A tile's d_q is put off by one, so that the other groups are seldom waited for.
+  const auto take_queries = [&](unsigned tile, int tile_query) {
+    if constexpr (kQueries) {
+      if (stream.template mix_passed<T>(tile, scores)) add_to_d_q(scores, problem, job, tile_query);
+    }
+  };
   const auto settle = [&](unsigned tile) {
-    const auto weigh_gradient = [&] {
-#pragma unroll
-      for (int i = 0; i < kStep / 2; i += 2) {
-        const float2 along = statistics(tile, 1, i), weight = unpack<T>(weights[i / 2]);
-        const float2 slope = kScores == Scores::Capped ? unpack<half>(slopes[i / 2]) : float2{1, 1};
-        scores[i] = weight.x * slope.x * (scores[i] - along.x);
-        scores[i + 1] = weight.y * slope.y * (scores[i + 1] - along.y);
-      }
-    };
     pack_all<T>(scores, weights);
     if constexpr (!kKeys) return;
+    const auto centre = [&] {
+#pragma unroll
+      for (int i = 0; i < kStep / 2; i += 2) {
+        const float2 along = statistics(tile, 1, i);
+        const float2 slope = kScores == Scores::Capped ? unpack<half>(slopes[i / 2]) : float2{1, 1};
+        scores[i] = slope.x * (scores[i] - along.x);
+        scores[i + 1] = slope.y * (scores[i + 1] - along.y);
+      }
+    };
     stream.multiply(
         tile, [&] { score<T, kHead>(scores, v, stream.streamed(tile, 1)); },
         [&] {
           if constexpr (kValues) mix<T, kHead>(d_v, weights, stream.streamed(tile, 1), job.first_slab);
         },
-        weigh_gradient, scores, d_v, weights);
-    pack_all<T>(scores, weights);
+        centre, scores, d_v, weights);
+#pragma unroll
+    for (int i = 0; i < kStep / 4; ++i) weights[i] = weighted<T>(weights[i], scores[2 * i], scores[2 * i + 1]);
+    if constexpr (kQueries) {
+      stream.pass_on(tile, weights);
+      if (first_query - kStep > begin) take_queries(tile - 1, first_query - 2 * kStep);
+    }
   };
   stream.sweep(
       [&](unsigned tile) { score<T, kHead>(scores, k, stream.streamed(tile, 0)); }, weigh, settle,
       [&](unsigned tile) { mix<T, kHead>(d_k, weights, stream.streamed(tile, kKeys ? 0 : 1), job.first_slab); }, scores,
       d_k, weights);
+  if constexpr (kQueries) take_queries(stream.last_tile(), first_query - kStep);
   if constexpr (kValues) write_head<T, kHead>(d_v, problem.results[1], job.keys, job);
   if constexpr (!kKeys) return;
   finish_gradient<T, kHead>(d_k, problem, job);

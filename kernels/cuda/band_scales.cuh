@@ -47,7 +47,7 @@ struct BandScales {
       for (int i = 0; i < 8; ++i) values[i] = table[(i < 4 ? codes[0].x : codes[0].y) >> i % 4 * 8 & 255];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float scale = values[i] * (index + i < first_later ? earlier : later) + offset;
+        const float scale = unpacked_scale(values[i], index + i < first_later ? earlier : later, offset);
         if (static_cast<unsigned>(index + i) < count) out[(index + i) * kPitch + lane()] = pack<T>(scale, 0);
       }
       for (int i = 0; i < 3; ++i) codes[i] = codes[i + 1];

@@ -13,6 +13,14 @@ __device__ __forceinline__ uint32_t two_fp8(float low, float high) {
   return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
 }
 
+__device__ __forceinline__ uint2 eight_fp8(const Eight& v, float factor) {
+  const auto four = [&](int i) {
+    return __byte_perm(two_fp8(v[i] * factor, v[i + 1] * factor), two_fp8(v[i + 2] * factor, v[i + 3] * factor),
+                       0x5410);
+  };
+  return {four(0), four(4)};
+}
+
 // A lane's 16 neighbouring columns. Four lanes hold the 64 that are rotated together.
 struct Sixteen {
   uint4 eights[2];

@@ -40,6 +40,9 @@ void run(const ops::QuantMatmul& op, DType dtype);
 bool multiply_whole_rows(const ops::QuantMatmul& op, DType dtype);  // false if the op does not suit that
 void add_partial_sums(const ops::QuantMatmul& op, DType dtype);
 void run(const ops::Project& op, DType dtype);
+void run(const ops::ReadyOperand& op, DType dtype);  // these three only on Hopper
+void ready_input(const ops::ReadyOperand& op, ops::ClusterTiling& tiling, DType dtype);
+void run(const ops::InputGradient& op, DType dtype);
 void run(const ops::AdaptedSwiGlu& op, DType dtype);
 void run(const ops::AdaptedSwiGluBackward& op, DType dtype);
 void run(const ops::Expand& op, DType dtype);
@@ -49,7 +52,7 @@ void run(const ops::ScaleColumns& op, DType dtype);
 void run(const ops::ScaleColumnsBackward& op, DType dtype);
 void run(const ops::Attention& op, DType dtype);
 void run_decoding(const ops::Attention& op, DType dtype);
-void run(const ops::AttentionBackward& op, DType dtype);
+void run(const ops::AttentionBackward& op, DType dtype, bool deterministic);
 void run(const ops::SplitHeads& op, DType dtype);
 void run(const ops::GateHeads& op, DType dtype);
 void run(const ops::Route& op, DType dtype);

@@ -20,6 +20,7 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(DType dtype, bool deterministic)
       : Backend(dtype),
+        deterministic_(deterministic),
         multiplier_(dtype, allocate(kGpuWorkspaceBytes).take(DType::U8, 1, kGpuWorkspaceBytes), !deterministic) {}
 
   Arena obtain(int64_t bytes) override {
@@ -110,11 +111,14 @@ class CudaBackend final : public Backend {
 
   template <class Op>
   void dispatch(const Op& op) {
-    if constexpr (requires { op.coded; }) {
+    if constexpr (ops::Fused<Op>) {
+      if (cuda::kernel_architecture() != 90) return op.for_each_part([this](const auto& part) { dispatch(part); });
+    } else if constexpr (requires { op.coded; }) {
       if (op.coded) return cuda::run_coded(op, dtype());
     }
     cuda::run(op, dtype());
   }
+  void dispatch(const ops::AttentionBackward& op) { cuda::run(op, dtype(), deterministic_); }
   void dispatch(const ops::Matmul& op) { multiplier_.run(op); }
   void dispatch(const ops::CodedMatmul& op) { multiplier_.run(op, dtype()); }
   static void dispatch(const ops::Zero& op) {
@@ -124,6 +128,7 @@ class CudaBackend final : public Backend {
                       : cudaMemset2DAsync(out.data, out.stride * size, 0, out.cols * size, out.rows, cuda::stream()));
   }
 
+  bool deterministic_;
   std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> blocks_;
   cuda::Multiplier multiplier_;
   cuda::Staging staging_;

@@ -102,8 +102,8 @@ void run_decoding(const ops::Attention& op, DType dtype) {
     const auto kernel = op.head_size <= 64    ? decoding_attention_kernel<T, 8>
                         : op.head_size <= 128 ? decoding_attention_kernel<T, 16>
                                               : decoding_attention_kernel<T, 32>;
-    launch(beside_decoding(kernel), op.heads() * op.queries.ranges.rows, kThreads, 0, op.q, op.k, op.v,
-           op.joining[0].from, op.joining[1].from, reinterpret_cast<const int2*>(op.queries.ranges.data),
+    launch(beside_decoding(kernel), op.heads() * op.queries.ranges.rows, kThreads, 0, op.q, op.k, op.v, op.joining.k,
+           op.joining.v, reinterpret_cast<const int2*>(op.queries.ranges.data),
            reinterpret_cast<const int2*>(op.keys.ranges.data), op.head_size, ScoreRule(op), op.out);
   });
 }

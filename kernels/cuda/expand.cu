@@ -116,7 +116,9 @@ void expand(const ops::Expand& op, const Product& frozen, const Tensor& largest 
 }  // namespace
 
 void run(const ops::Expand& op, DType dtype) {
-  with_type(dtype, [&]<class T>(T) { expand<T>(op, FinishedProduct<T>{op.frozen}); });
+  ops::Expand sum = op;
+  if (!op.frozen) std::swap(sum.frozen, sum.addend);  // the kernel adds an addend only to a product
+  with_type(dtype, [&]<class T>(T) { expand<T>(sum, FinishedProduct<T>{sum.frozen}); });
 }
 
 void finish_sums(const ops::CodedMatmul& op, DType dtype) {

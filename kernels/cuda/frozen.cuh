@@ -48,6 +48,11 @@ struct FrozenStack {
   int count = 0, rows = 0, tallest = 0;
 };
 
+// A packed scale, from its entry in the table of scales.
+__device__ __forceinline__ float unpacked_scale(float entry, float group_scale, float offset) {
+  return entry * group_scale + offset;
+}
+
 // 8 * kEights neighbouring weights of a row, which share a scale. Fetching and decoding are apart so that several
 // fetches can be in flight.
 template <class T, int kBits, int kEights = 1>
@@ -77,7 +82,7 @@ struct Coded {
   }
 
   __device__ __forceinline__ float block_scale(const QuantTables& tables) const {
-    return packed_scale < 0 ? scale : tables.scales[packed_scale] * scale + tables.scale_offset;
+    return packed_scale < 0 ? scale : unpacked_scale(tables.scales[packed_scale], scale, tables.scale_offset);
   }
 
   __device__ __forceinline__ Eight decode(const QuantTables& tables, int eight = 0) const {

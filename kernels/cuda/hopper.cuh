@@ -52,6 +52,27 @@ struct alignas(8) Barrier {
   uint64_t state;
 };
 
+// The address of the same place in another block of this cluster.
+__device__ __forceinline__ uint32_t address_in_block(int block, const void* at) {
+  uint32_t address = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(at)), "r"(block));
+  return address;
+}
+
+// The value's bytes count at that block's `arrived`. Needs no fence.
+__device__ __forceinline__ void send_to_block(int block, float* to, float value, Barrier& arrived) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+                   address_in_block(block, to)),
+               "f"(value), "r"(address_in_block(block, &arrived))
+               : "memory");
+}
+__device__ __forceinline__ void send_to_block(int block, float4* to, float4 v, Barrier& arrived) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   address_in_block(block, to)),
+               "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(address_in_block(block, &arrived))
+               : "memory");
+}
+
 // Starts copying the map's box at (row, column) to shared memory. Its bytes count at `full`.
 __device__ __forceinline__ void load_box(const CUtensorMap& map, int row, int column, uint32_t to, Barrier& full) {
   asm volatile(
@@ -77,7 +98,24 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, int row, int c
                : "memory");
 }
 
-// Until this thread's store_box() calls have read their shared memory.
+// The same two for a panels_map().
+__device__ __forceinline__ void load_panels(const CUtensorMap& map, int row, int panel, uint32_t to, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, %3}], [%4];" ::
+          "r"(to),
+      "l"(&map), "r"(row), "r"(panel), "r"(shared_address(&full))
+      : "memory");
+}
+__device__ __forceinline__ void store_panels(const CUtensorMap& map, int row, int panel, uint32_t from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {0, %1, %2}], [%3];" ::"l"(&map), "r"(row),
+               "r"(panel), "r"(from)
+               : "memory");
+}
+__device__ __forceinline__ void prefetch_panels(const CUtensorMap& map, int row, int panel) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {0, %1, %2}];" ::"l"(&map), "r"(row), "r"(panel));
+}
+
+// Until this thread's stores by the copy engine have read their shared memory.
 __device__ __forceinline__ void await_stores() {
   asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
 }
@@ -85,8 +123,6 @@ __device__ __forceinline__ void await_stores() {
 // Shows this thread's writes to shared memory to the copy engine.
 __device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// The first lane's value. It tells the compiler that the warp stays together, and can keep the value in one register.
-__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
 __device__ __forceinline__ int group() { return uniform(threadIdx.x / 128); }
 
 __device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -108,7 +144,11 @@ __device__ __forceinline__ void pin(Value (&values)[kCount]) {
 // Describes swizzled rows at `address` to the tensor cores: 8 rows are 1,024 bytes, and panels are panel_bytes apart.
 // In a cluster, an address's high bits are its block's number.
 __device__ __forceinline__ uint64_t describe_tile(uint32_t address, uint32_t panel_bytes) {
-  return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | (panel_bytes >> 4 << 16 | (address & 0x3ffff) >> 4);
+  uint64_t description = 0;  // hidden from the compiler, which would make each offset to it two instructions
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(description)
+      : "r"(panel_bytes >> 4 << 16 | (address & 0x3ffff) >> 4), "n"(1 << 30 | 1024 >> 4));
+  return description;
 }
 
 // clang-format off
@@ -150,6 +190,13 @@ __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint64_t a, uint64_t
   FLOE_WGMMA(96, 48, "%48, %49, %50, 1, 1, 0, %51", "l"(a), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, %67", "l"(a), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(256, 128, "%128, %129, %130, 1, 1, 0, %131", "l"(a), "l"(b), "n"(+kAdd), "n"(+kTurned));
+}
+
+// sum (+)= a' b, both in shared memory
+template <class T, bool kAdd, int kCount>
+__device__ __forceinline__ void wgmma_turned(float (&sum)[kCount], uint64_t a, uint64_t b) {
+  static_assert(kCount == 32);
+  FLOE_WGMMA(64, 32, "%32, %33, %34, 1, 1, 1, 1", "l"(a), "l"(b), "n"(+kAdd));
 }
 
 // sum (+)= a b', or a b if b is turned, with a in registers

@@ -34,6 +34,7 @@ class Staging {
       check(cudaMemcpyAsync(pinned, device + done, size, cudaMemcpyDeviceToHost, stream()));
       check(cudaStreamSynchronize(stream()));
       copy_on_host(host + done, pinned, size);
+      used_ = 0;  // all copies are done, and memory that was used lately is in the host's caches
     }
   }
 
@@ -41,7 +42,7 @@ class Staging {
   static constexpr int64_t kSegments = 4, kSegmentBytes = int64_t{16} << 20;
 
   // Threaded, since one core cannot fault in a mapped checkpoint as fast as the bus takes it. A clip's features, of up
-  // to 1.5 MB, are not: threading their copy, while other cores read clips, slows Whisper by a fifth.
+  // to 0.8 MB, are not: threading their copy, while other cores read clips, slows Whisper by a fifth.
   static void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) {
     constexpr int64_t kPiece = int64_t{256} << 10;
 #pragma omp parallel for if (bytes > 8 * kPiece)

@@ -33,6 +33,18 @@ struct Adapters {
   uint32_t threshold;
 };
 
+// For the adapter's 8 columns from `column` on.
+__device__ __forceinline__ uint4 mask_of_eight(uint32_t row_key, int column, uint32_t threshold) {
+  const auto pair = [&](int i) { return dropout_mask(row_key, column / 2 + i, threshold); };
+  return {pair(0), pair(1), pair(2), pair(3)};
+}
+
+// Adds what a mask keeps of a pair.
+__device__ __forceinline__ void add_kept(float* sums, const float* update, uint32_t mask) {
+  if ((mask & 1) != 0) sums[0] += update[0];
+  if (mask >> 31 != 0) sums[1] += update[1];
+}
+
 // Adds what dropout keeps of an update, which a warp has accumulated for the adapter's columns from `column` on. The
 // keys are those of a lane's two rows.
 template <int kCount>
@@ -40,9 +52,7 @@ __device__ __forceinline__ void add_masked(float* sums, const float (&update)[kC
                                            int column, uint32_t threshold) {
 #pragma unroll
   for (int i = 0; i < kCount; i += 2) {
-    const uint32_t mask = dropout_mask(keys[i / 2 % 2], column / 2 + i / 4 * 4 + threadIdx.x % 4, threshold);
-    if ((mask & 1) != 0) sums[i] += update[i];
-    if (mask >> 31 != 0) sums[i + 1] += update[i + 1];
+    add_kept(sums + i, update + i, dropout_mask(keys[i / 2 % 2], column / 2 + i / 4 * 4 + threadIdx.x % 4, threshold));
   }
 }
 

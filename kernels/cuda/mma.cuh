@@ -15,6 +15,8 @@ __device__ __forceinline__ uint32_t shared_address(const void* at) { return __cv
 __device__ __forceinline__ uint32_t shared_base() { return shared_address(shared_memory); }
 __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 __device__ __forceinline__ int warp() { return threadIdx.x / 32; }
+// The first lane's value. It tells the compiler that the warp stays together, and can keep the value in one register.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
 
 __device__ __forceinline__ void put_shared(uint32_t to, uint4 raw) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(raw.x), "r"(raw.y), "r"(raw.z), "r"(raw.w)

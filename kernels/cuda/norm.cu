@@ -55,7 +55,7 @@ struct NormRow {
     each([&](int i, int column) {
       Eight values = normalised(i);
       const Eight weight = weights.gains(column);
-      const Eight bias = weights.bias != nullptr ? load(weights.bias + column) : Eight{};
+      const Eight bias = weights.shifts(column);
       for (int j = 0; j < 8; ++j) values[j] = values[j] * weight[j] + bias[j];
       if (addend) {
         const Eight onto = load(addend.at(row, start + column));

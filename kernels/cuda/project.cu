@@ -42,12 +42,9 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
   float projected[kRowTiles > 0 ? kRowTiles : 1][kRank / 2] = {}, gradient[kRank / 2];
   const auto multiply_tile = [&](int row, int column) {
 #pragma unroll
-    for (int i = 0; i < next_x.kCount; ++i) {
-      uint32_t* pairs = &next_x.raw[i].x;
-      for (int j = 0; j < 4 && masked; ++j) {
-        pairs[j] &=
-            dropout_mask(next_keys[i] ^ part.dropout_key, (column + next_x.column()) / 2 + j, adapters.threshold);
-      }
+    for (int i = 0; i < next_x.kCount && masked; ++i) {
+      next_x.raw[i] =
+          next_x.raw[i] & mask_of_eight(next_keys[i] ^ part.dropout_key, column + next_x.column(), adapters.threshold);
     }
     __syncthreads();
     next_x.put(x_tile);
@@ -106,10 +103,7 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
 
 __device__ __forceinline__ float4 add_partials(const float* first, int64_t step, int count, float4 sum) {
 #pragma unroll 8
-  for (int i = 0; i < count; ++i) {
-    const float4 partial = *reinterpret_cast<const float4*>(first + i * step);
-    sum = {sum.x + partial.x, sum.y + partial.y, sum.z + partial.z, sum.w + partial.w};
-  }
+  for (int i = 0; i < count; ++i) sum = sum + *reinterpret_cast<const float4*>(first + i * step);
   return sum;
 }
 

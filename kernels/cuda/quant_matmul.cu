@@ -112,8 +112,11 @@ class BandProduct {
     return codes_ + piece / kRowPieces * (matrix_.cols / 8 * kBits) + step * (kStep / 8 * kBits) +
            piece % kRowPieces * 16;
   }
+  static __device__ __forceinline__ int weights_start() {
+    return Layout::kPairBytes + warp() * Layout::kWarpWeightBytes;
+  }
   static __device__ __forceinline__ uint32_t place_of(int piece) {
-    return shared_base() + Layout::kPairBytes + warp() * Layout::kWarpWeightBytes + (32 * piece + lane()) * 16;
+    return shared_base() + weights_start() + (32 * piece + lane()) * 16;
   }
 
   __device__ __forceinline__ void copy_weights(int step) const {
@@ -136,7 +139,7 @@ class BandProduct {
 
   // Between stretches, the warp's place for weights is free.
   __device__ __forceinline__ void stage_scales(int start, int stop) const {
-    float* room = reinterpret_cast<float*>(shared_memory + Layout::kPairBytes + warp() * Layout::kWarpWeightBytes);
+    float* room = reinterpret_cast<float*>(shared_memory + weights_start());
     const int shift = layout_.scale_shift;
     const BandScales<T> scales{matrix_, top_, start, (stop - start) >> shift, shift, scales_at(0)};
     scales.stage(kCopiesAhead ? room : nullptr);

@@ -117,7 +117,9 @@ class RowProduct {
 #pragma unroll
     for (int batch = 0; batch < kScaleBatches; ++batch) {
       if (!exists(batch)) break;
-      const auto decoded = [&](int byte) { return entries[codes[batch] >> 8 * byte & 255] * factors[batch] + offset; };
+      const auto decoded = [&](int byte) {
+        return unpacked_scale(entries[codes[batch] >> 8 * byte & 255], factors[batch], offset);
+      };
       const float4 four = packed ? float4{decoded(0), decoded(1), decoded(2), decoded(3)}
                                  : static_cast<const float4*>(matrix_.scales)[four_of(batch)];
       const auto [row, eights] = op_.pieces.place(batch * kThreads + threadIdx.x);

@@ -21,12 +21,16 @@ struct alignas(sizeof(Pair) * kCount < 16 ? sizeof(Pair) * kCount : 16) Run {
   Pair pairs[kCount];
 };
 
+// On a multiprocessor. A T4's has too few threads for as many as the others take.
+constexpr int blocks_at_once(int pairs) {
+  if (kArchitecture < 80 || pairs == 2) return 4;
+  return pairs == 1 ? 8 : 6;
+}
+
 // A block takes one token, and a thread kPairs pairs of its columns, kTerms chunks at a time. One more warp adds up the
-// adapters' low-rank values. A T4's multiprocessor has too few threads for as many blocks as the others take.
+// adapters' low-rank values.
 template <class T, int kPairs, int kTerms>
-__global__ void __launch_bounds__(kColumnThreads + 32, kArchitecture < 80 || kPairs == 2 ? 4
-                                                       : kPairs == 1                     ? 8
-                                                                                         : 6)
+__global__ void __launch_bounds__(kColumnThreads + 32, blocks_at_once(kPairs))
     add_partials_kernel(Matrix<T> partials, const __grid_constant__ Adapters<T> b, float scale, const T* bias,
                         Matrix<T> addend, Matrix<T> out) {
   using Packed = Run<uint32_t, kPairs>;

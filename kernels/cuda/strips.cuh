@@ -100,14 +100,13 @@ struct GradientSums {
     }
   }
 
-  __device__ __forceinline__ void write(const Side<T>& side, int adapter, const Strip& strip) const {
+  __device__ __forceinline__ void write(const Partials& partials, int adapter, int first_rank, int column) const {
 #pragma unroll
     for (int later = 0; later < 2; ++later) {
-      const int slot = lane() / 4 + 8 * later;
+      const int slot = first_rank + lane() / 4 + 8 * later;
       Eight values;
       for (int i = 0; i < 8; ++i) values[i] = sums[i / 2][2 * later + i % 2];
-      if (strip.inside && slot < side.adapters.rank)
-        store(side.partials.gradient_at(adapter, blockIdx.y, slot, strip.column), values);
+      if (slot < partials.rank) store(partials.gradient_at(adapter, blockIdx.y, slot, column), values);
     }
   }
 

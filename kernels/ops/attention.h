@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "kernels/ops/rows.h"
 
 namespace floe::ops {
@@ -37,9 +35,17 @@ struct Attention {
   bool decoding = false;
   Scoring scoring;
   // Optional, where k and v are a cache: the queries' own keys and values, which join it first as its sequences' last.
-  std::array<ScatterRows, 2> joining;
+  struct Joining {
+    Tensor k, v;
+    Tensor rows;  // I32 [1, q.rows]: theirs in the cache
+  } joining;
 
-  bool joins() const { return static_cast<bool>(joining[0].from); }
+  template <class Run>
+  void for_each_join(const Run& run) const {
+    if (!joining.k) return;
+    run(ScatterRows{joining.k, joining.rows, k});
+    run(ScatterRows{joining.v, joining.rows, v});
+  }
   int64_t heads() const { return q.cols / head_size; }
   int64_t key_heads() const { return k.cols / head_size; }
 };

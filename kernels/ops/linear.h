@@ -161,7 +161,7 @@ struct Expand {
   LowRanks adapters;
   Dropout dropout;
   Tensor out;
-  Tensor addend, frozen;  // both or neither; the addend may be out
+  Tensor addend, frozen;  // optional, and `frozen` only with an addend, which may be out
 };
 
 }  // namespace floe::ops

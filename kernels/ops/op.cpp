@@ -269,9 +269,36 @@ Work work_of(const AdaptedSwiGluBackward& op) {
 
 Work work_of(const Expand& op) {
   FLOE_CHECK(op.coefficients.rows == op.out.rows && absent_or_like(op.addend, op.out));
-  FLOE_CHECK(op.frozen.shaped_like(op.addend));
+  FLOE_CHECK(absent_or_like(op.frozen, op.addend));
   const double elements = check_adapters(op.adapters, op.out.cols, op.coefficients.cols);
   return {"adapter, unfolded", bytes_of(op.out, op.addend, op.frozen), 2 * static_cast<double>(op.out.rows) * elements};
+}
+
+// Of an op that moves only `bytes` where it is fused.
+template <class Fused>
+Work fused_work(const Fused& op, double bytes) {
+  const Work products = work_of(op.project);
+  if (op.project.x.rows == 0) return {};
+  FLOE_CHECK(op.fuses() && op.project.workspace.size() >= op.tiling().workspace);
+  Work work{.kind = products.kind, .bytes = bytes, .flops = products.flops, .unfused_bytes = -bytes};
+  op.for_each_part([&](const auto& part) { work.unfused_bytes += work_of(part).bytes; });
+  return work;
+}
+
+Work work_of(const ReadyOperand& op) {
+  const Project& project = op.project;
+  FLOE_CHECK(project.projected && !(project.coefficients && (op.norm.x || project.dropout.token_keys)));
+  FLOE_CHECK(!op.norm.x || (op.norm.out.data == project.x.data && !op.norm.coded && !op.norm.addend));
+  if (op.coded) return fused_work(op, bytes_of(project.x, op.coded.codes));
+  return fused_work(op, op.norm.x ? 2 * bytes_of(project.x) : work_of(project).bytes);
+}
+
+Work work_of(const InputGradient& op) {
+  const auto& [update, norm, project] = op;
+  FLOE_CHECK(!project.projected && (!norm.x || (norm.add && norm.out.data == project.x.data)));
+  FLOE_CHECK(!update.out || (project.dropout.token_keys && update.addend.data == update.out.data &&
+                             (norm.x ? update.out.data == norm.d_out.data && !update.frozen : !!update.frozen)));
+  return fused_work(op, 4 * bytes_of(project.x));
 }
 
 Work work_of(const MagnitudeGain& op) {
@@ -304,9 +331,8 @@ Work work_of(const Attention& op) {
   FLOE_CHECK(op.v.shaped_like(op.k) && op.out.shaped_like(op.q) && op.statistics.shaped(op.heads(), 2 * op.q.rows));
   if (op.q.rows == 0) return {};
   FLOE_CHECK(op.queries.ranges.shaped_like(op.keys.ranges));
-  const auto& [own_keys, own_values] = op.joining;
-  FLOE_CHECK(!op.joins() || (own_keys.from.shaped(op.q.rows, op.k.cols) && own_values.from.shaped_like(own_keys.from) &&
-                             own_keys.table.data == op.k.data && own_values.table.data == op.v.data));
+  op.for_each_join(
+      [&](const ScatterRows& join) { FLOE_CHECK(work_of(join).bytes > 0 && join.from.rows == op.q.rows); });
   const Scoring& scoring = op.scoring;
   FLOE_CHECK((op.causal || scoring.window == 0) &&
              (!scoring.bias || (scoring.bias.cols == op.heads() && scoring.soft_cap == 0)));

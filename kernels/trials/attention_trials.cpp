@@ -51,14 +51,13 @@ void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, c
   }
   if (kind.with_sinks) op.scoring.sinks = rig.floats(1, shape.heads, 2);
   if (shape.joins) {
-    const Tensor rows = rig.integers(own_key_rows(shape));
-    op.joining = {
-        {{rig.random(queries.total, key_width), rows, op.k}, {rig.random(queries.total, key_width, 1, 8), rows, op.v}}};
+    op.joining = {rig.random(queries.total, key_width), rig.random(queries.total, key_width, 1, 8),
+                  rig.integers(own_key_rows(shape))};
   }
   rig.backend.run(op);
   rig.keep(op.out);
   if (shape.joins) rig.keep(kv);
-  if (!shape.backward) return;
+  if (!shape.backward || kind.scoring.scale > 1) return;  // a sharp softmax's gradient is all rounding
   const ops::AttentionBackward backward{op,
                                         rig.random(queries.total, width),
                                         rig.blank(queries.total, width, 8),
@@ -77,6 +76,8 @@ void add_attention_trials(const AddTrial& add) {
       {{5}, {5}, 7, 7, true, true},  // with fewer heads, the output's rounding does not average out
       {{97, 390, 2, 192}, {97, 390, 2, 192}, 32, 16, true, true},  // many jobs a block
       {{333, 200}, {333, 200}, 3, 3, false, true},
+      {{130, 1, 329, 64}, {200, 577, 3, 700}, 16, 16, false, true},
+      {{70, 200}, {1700, 90}, 2, 2, false, true},  // too many keys for one sweep
       {{7, 70}, {1500, 1500}, 2, 2, false, true},
       {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false, true},
       {{1, 1, 1}, {517, 1, 30}, 6, 2, true, false},
@@ -95,6 +96,7 @@ void add_attention_trials(const AddTrial& add) {
       {"", {64, 128, 80, 96, 256, 512, 8, 40}},
       {" in a narrow window, with sinks", {64, 96, 256, 40}, {.window = 24}, false, true},
       {" in a wide window", {64, 128, 256}, {.scale = 0.05F, .window = 300}},
+      {" with sharp scores", {64, 128, 256}, {.scale = 8}},  // later tiles lift the softmax's level
       {" with a cap", {128, 256, 40}, {.window = 200, .soft_cap = 2}},
       {" with a bias", {64, 128, 40}, {}, true}};
   for (const ScoringTrial& kind : kinds) {

@@ -5,13 +5,6 @@
 namespace floe {
 namespace {
 
-// A value near a tie may round to another code on each back end.
-constexpr double kCodingSlack = 8;
-
-ops::CodedRows room_for_codes(OpRig& rig, DType type, int64_t rows, int64_t cols) {
-  return {ops::CodedRows::take_codes(rig.arena, type, rows, cols), rig.floats(1, rows, 0)};
-}
-
 // The same codes on every back end, none of them E4M3's NaN.
 ops::CodedRows random_codes(OpRig& rig, DType type, int64_t rows, int64_t cols) {
   const Tensor codes = ops::CodedRows::take_codes(rig.arena, type, rows, cols);
@@ -26,12 +19,6 @@ void keep_product(OpRig& rig, ops::CodedMatmul op) {
   rig.backend.run(op);
   rig.keep(op.update.out);
   if (op.largest) rig.keep(op.largest);
-}
-
-void keep_codes(OpRig& rig, const ops::CodedRows& coded) {
-  const Tensor& codes = coded.codes;
-  keep_product(rig, {coded, random_codes(rig, codes.dtype, 40, codes.cols), {}, {.out = rig.blank(codes.rows, 40)}});
-  rig.keep(coded.scales);
 }
 
 void try_coding(const AddTrial& add, DType type, const std::string& name) {
@@ -143,6 +130,16 @@ void try_coded_products(const AddTrial& add, DType type, const std::string& name
 }
 
 }  // namespace
+
+ops::CodedRows room_for_codes(OpRig& rig, DType type, int64_t rows, int64_t cols) {
+  return {ops::CodedRows::take_codes(rig.arena, type, rows, cols), rig.floats(1, rows, 0)};
+}
+
+void keep_codes(OpRig& rig, const ops::CodedRows& coded) {
+  const Tensor& codes = coded.codes;
+  keep_product(rig, {coded, random_codes(rig, codes.dtype, 40, codes.cols), {}, {.out = rig.blank(codes.rows, 40)}});
+  rig.keep(coded.scales);
+}
 
 void add_eight_bit_trials(const AddTrial& add) {
   for (const auto& [type, name] : {std::pair{DType::I8, "int8"}, std::pair{DType::E4M3, "FP8"}}) {

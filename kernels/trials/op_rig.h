@@ -18,9 +18,9 @@ class OpRig {
   Tensor blank(int64_t rows, int64_t cols, int64_t spare = 0) {
     return filled(backend.dtype(), rows, cols, spare, [](int64_t) { return NAN; });
   }
-  Tensor random(int64_t rows, int64_t cols, float deviation = 1, int64_t spare = 0) {
+  Tensor random(int64_t rows, int64_t cols, float deviation = 1, int64_t spare = 0, float mean = 0) {
     return filled(backend.dtype(), rows, cols, spare,
-                  [&, key = ++key_](int64_t i) { return deviation * random_normal(subkey(key, i)); });
+                  [&, key = ++key_](int64_t i) { return mean + deviation * random_normal(subkey(key, i)); });
   }
   Tensor floats(int64_t rows, int64_t cols, float deviation = 1, bool positive = false) {
     return filled(DType::F32, rows, cols, 0, [&, key = ++key_](int64_t i) {

@@ -18,6 +18,7 @@ std::vector<OpTrial> op_trials() {
   add_expert_trials(add);
   add_delta_trials(add);
   add_eight_bit_trials(add);
+  add_operand_trials(add);
   return trials;
 }
 

@@ -30,6 +30,13 @@ void add_expert_trials(const AddTrial& add);
 void add_delta_trials(const AddTrial& add);
 void add_product_trials(const AddTrial& add);
 void add_eight_bit_trials(const AddTrial& add);
+void add_operand_trials(const AddTrial& add);
+
+// A value near a tie may round to another code on each back end.
+constexpr double kCodingSlack = 8;
+ops::CodedRows room_for_codes(OpRig& rig, DType type, int64_t rows, int64_t cols);
+// Keeps their scales, and a product of theirs.
+void keep_codes(OpRig& rig, const ops::CodedRows& coded);
 
 class OpJudge {
  public:

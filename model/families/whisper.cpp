@@ -21,12 +21,10 @@ class Stem final : public Layer {
   void output(const Pass& pass, const Flow&, const std::any&, const Flow& out) const override {
     for (int64_t clip = 0; clip < out.hidden.rows / frames_; ++clip) {
       const Arena::Scope scope(pass.scratch);
-      const Tensor features = pass.scratch.take(DType::F32, 2 * frames_, mel_bins_);
       const Tensor mel = pass.take(pass.scratch, 2 * frames_, mel_bins_),
                    wide = pass.take(pass.scratch, 2 * frames_, width_);
       if (const ClipFeatures& read = pass.batch.features[clip])
-        pass.backend.upload(pass.backend.await_input(read).data(), features);
-      pass.run(ops::Copy{features, mel});
+        pass.backend.upload(pass.backend.await_input(read), mel);
       convolve(pass, first_, mel, wide);
       convolve(pass, second_, wide, out.hidden.row_range(clip * frames_, frames_));
     }

@@ -86,8 +86,7 @@ void CrossAttention::backward(const Pass& pass, const Flow& in, const std::any& 
   const Tensor d_kv = pass.take(pass.scratch, encoder.count, 2 * width, kv_.spare());
   core_.backward(pass, text, core, gradient.hidden,
                  {.d_q = d_q, .d_k = d_kv.columns(0, width), .d_v = d_kv.columns(width, width)});
-  pass.project(
-      kv_.a_projection(pass, encoder, in.memory, kv_.backward(pass, encoder, kv, d_kv, gradient.memory, true)));
+  kv_.finish_backward(pass, encoder, {}, in.memory, kv_.backward(pass, encoder, kv, d_kv), gradient.memory);
   q_.backward(pass, text, in.hidden, q_.linear.backward(pass, text, q, d_q), propagate ? gradient.hidden : Tensor{});
 }
 

@@ -37,7 +37,7 @@ AttentionCore::Saved AttentionCore::attend_to_self(const Pass& pass, const Rows&
   if (!pass.cache) return attend(pass, rows, {q, k, v, rows.spans, rows.spans}, keep, gates);
   const Tensor keys = pass.cache.columns(0, k.cols), values = pass.cache.columns(k.cols, k.cols);
   ops::Attention attention{q, keys, values, rows.spans, pass.batch.cached};
-  attention.joining = {{{k, pass.batch.cache_rows, keys}, {v, pass.batch.cache_rows, values}}};
+  attention.joining = {k, v, pass.batch.cache_rows};
   return attend(pass, rows, attention, keep, gates);
 }
 

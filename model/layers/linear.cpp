@@ -58,22 +58,56 @@ ops::Project Linear::a_projection(const Pass& pass, const Rows& rows, const Tens
           .coefficients = dy.wide.columns(out(), spare())};
 }
 
+// Codes that would take a pass of their own are left to the product, which may not come.
+void Linear::make_ready(const Pass& pass, ops::ReadyOperand op, Operand& operand) const {
+  const auto fuses_with_codes = [&] {
+    const Arena::Scope scope(pass.scratch);
+    return ops::ReadyOperand{op.norm, op.project, take_codes(pass, operand.wide)}.fuses();
+  };
+  if (op.norm.x || fuses_with_codes()) op.coded = operand.coded = take_codes(pass, operand.wide);
+  pass.run_fused(op);
+}
+
 Linear::Operand Linear::prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep,
-                                const ops::AlsoCoded& coded) const {
+                                const ops::Norm& norm) const {
   Operand operand = input(pass, x, keep);
-  operand.coded = coded;
-  pass.project(forward_projection(pass, rows, operand));
+  make_ready(pass, {norm, forward_projection(pass, rows, operand)}, operand);
   keep_unscaled(pass, operand);
   return operand;
 }
 
 Linear::Operand Linear::backward(const Pass& pass, const Rows& rows, const Kept& kept, const Tensor& dy,
-                                 const Tensor& dx, bool add) const {
-  const Operand operand = output_gradient(dy, kept);
+                                 const Tensor& dx) const {
+  Operand operand = output_gradient(dy, kept);
   unscale(pass, dy, kept);
-  pass.project(b_projection(pass, rows, operand));
-  if (dx) propagate(pass, rows, operand, dx, add);
+  make_ready(pass, {.project = b_projection(pass, rows, operand)}, operand);
+  if (dx) propagate(pass, rows, operand, dx);
   return operand;
+}
+
+void Linear::finish_backward(const Pass& pass, const Rows& rows, const ops::NormWeights& norm, const Tensor& x,
+                             const Operand& dy, const Tensor& dx) const {
+  const Arena::Scope scope(pass.scratch);
+  const bool has_norm = static_cast<bool>(norm.weight);
+  const Tensor input = has_norm ? pass.take(pass.scratch, x.rows, x.cols) : x;
+  ops::InputGradient op{.project = a_projection(pass, rows, input, dy)};
+  if (!dx) {
+    if (has_norm) pass.run(ops::Norm{norm, x, input});
+    return pass.project(op.project);
+  }
+  const Tensor d_input = has_norm ? input : dx;  // until the norm rebuilds its output there
+  if (has_norm) op.norm = {norm, x, d_input, dx, true, spare() > 0 ? input : Tensor{}};
+  const ops::Project& a = op.project;
+  if (a.dropout.token_keys && !pass.weights.in_eight_bits(frozen_))
+    op.update = {a.coefficients, a.adapters, a.dropout, d_input, d_input};
+  if (op.update.out && op.fuses()) {
+    if (!has_norm) op.update.frozen = pass.take(pass.scratch, x.rows, x.cols);
+    multiply_back(pass, dy, {}, has_norm ? d_input : op.update.frozen, {});
+  } else {
+    op.update = {};
+    propagate(pass, rows, dy, d_input, !has_norm);
+  }
+  pass.run_fused(op);
 }
 
 void Linear::multiply_coded(const Pass& pass, const Operand& x, bool backward, const Tensor& bias,
@@ -134,22 +168,25 @@ void Linear::product(const Pass& pass, const Operand& x, const Tensor& y, const 
   pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias, addend});
 }
 
+void Linear::multiply_back(const Pass& pass, const Operand& dy, const ops::LowRanks& folded, const Tensor& dx,
+                           const Tensor& addend) const {
+  const Arena::Scope scope(pass.scratch);
+  const Tensor w =
+      pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, dy.kept.weights, pass.scratch);
+  pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, dx, true, {}, addend});
+}
+
 void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx, bool add) const {
   const Arena::Scope scope(pass.scratch);
   ops::Expand update{dy.wide.columns(out(), spare()), terms_.low_rank.a_parts(pass, rows), terms_.low_rank.mask(rows),
                      dx, add ? dx : Tensor{}};
   if (pass.weights.in_eight_bits(frozen_)) return multiply_coded(pass, dy, true, {}, update);
-  const auto multiply = [&](const ops::LowRanks& folded, const Tensor& to, const Tensor& onto) {
-    const Tensor w =
-        pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, dy.kept.weights, pass.scratch);
-    pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, to, true, {}, onto});
-  };
-  if (!update.dropout.token_keys) return multiply(update.adapters, dx, update.addend);
+  if (!update.dropout.token_keys) return multiply_back(pass, dy, update.adapters, dx, update.addend);
   // A mask cannot ride in the frozen product. The update is never added to the addend alone: rounding that sum to 16
   // bits would undo a small one.
-  if (add) multiply({}, update.frozen = pass.take(pass.scratch, dx.rows, dx.cols), {});
+  if (add) multiply_back(pass, dy, {}, update.frozen = pass.take(pass.scratch, dx.rows, dx.cols), {});
   pass.run(update);
-  if (!add) multiply({}, dx, dx);
+  if (!add) multiply_back(pass, dy, {}, dx, dx);
 }
 
 }  // namespace floe

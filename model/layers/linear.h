@@ -53,14 +53,19 @@ class Linear {
   void propagate(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx, bool add = false) const;
   ops::Project a_projection(const Pass& pass, const Rows& rows, const Tensor& x, const Operand& dy) const;
 
-  // input, forward_projection and keep_unscaled.
-  Operand prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep,
-                  const ops::AlsoCoded& coded = {}) const;
+  // input, forward_projection and keep_unscaled. The norm is optional, and makes x. Codes may be left in the scratch,
+  // here and by backward().
+  Operand prepare(const Pass& pass, const Rows& rows, const Tensor& x, Arena& keep, const ops::Norm& norm = {}) const;
   // output_gradient, unscale, b_projection, and unless dx is absent, propagate.
-  Operand backward(const Pass& pass, const Rows& rows, const Kept& kept, const Tensor& dy, const Tensor& dx = {},
-                   bool add = false) const;
+  Operand backward(const Pass& pass, const Rows& rows, const Kept& kept, const Tensor& dy, const Tensor& dx = {}) const;
+  // The rest of backward, where the layer read x through an optional norm: a_projection, and dx += x's gradient.
+  void finish_backward(const Pass& pass, const Rows& rows, const ops::NormWeights& norm, const Tensor& x,
+                       const Operand& dy, const Tensor& dx) const;
 
  private:
+  void make_ready(const Pass& pass, ops::ReadyOperand op, Operand& operand) const;
+  void multiply_back(const Pass& pass, const Operand& dy, const ops::LowRanks& folded, const Tensor& dx,
+                     const Tensor& addend) const;
   bool decodes(const Pass& pass, int64_t rows) const;
   void product(const Pass& pass, const Operand& x, const Tensor& y, const Tensor& bias, const Tensor& addend) const;
   void multiply_coded(const Pass& pass, const Operand& x, bool backward, const Tensor& bias,

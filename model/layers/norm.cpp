@@ -14,29 +14,12 @@ Linear::Kept NormedLinear::forward(const Pass& pass, const Rows& rows, const Ten
                                    const Tensor& y_largest) const {
   const Arena::Scope scope(pass.scratch);
   const Tensor normed = pass.take(pass.scratch, x.rows, x.cols, linear.spare());
-  const ops::AlsoCoded coded = norm ? linear.take_codes(pass, normed) : ops::AlsoCoded{};
-  norm ? pass.run(ops::Norm{norm.weights(pass), x, normed, coded}) : pass.run(ops::Copy{x, normed});
-  Linear::Operand input = linear.prepare(pass, rows, normed, keep, coded);
+  if (!norm) pass.run(ops::Copy{x, normed});
+  Linear::Operand input =
+      linear.prepare(pass, rows, normed, keep, norm ? ops::Norm{norm.weights(pass), x, normed} : ops::Norm{});
   input.product_largest = y_largest;
   linear.multiply(pass, input, y);
   return input.kept;
-}
-
-void NormedLinear::backward(const Pass& pass, const Rows& rows, const Tensor& x, const Linear::Operand& dy,
-                            const Tensor& dx) const {
-  if (!norm) {
-    if (dx) linear.propagate(pass, rows, dy, dx, true);
-    return pass.project(linear.a_projection(pass, rows, x, dy));
-  }
-  const Arena::Scope scope(pass.scratch);
-  const Tensor normed = pass.take(pass.scratch, x.rows, x.cols);  // holds its own gradient first
-  if (dx) {
-    linear.propagate(pass, rows, dy, normed);
-    pass.run(ops::NormBackward{norm.weights(pass), x, normed, dx, true, linear.spare() > 0 ? normed : Tensor{}});
-  } else {
-    pass.run(ops::Norm{norm.weights(pass), x, normed});
-  }
-  pass.project(linear.a_projection(pass, rows, normed, dy));
 }
 
 Tensor ResidualLinear::keep_product(const Pass& pass, const Linear::Operand& y, Arena& keep) const {

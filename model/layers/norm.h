@@ -37,7 +37,10 @@ struct NormedLinear {
   Linear::Kept forward(const Pass& pass, const Rows& rows, const Tensor& x, const Tensor& y, Arena& keep,
                        const Tensor& y_largest = {}) const;
   // After the linear layer's b_projection: dx += the input's gradient, unless dx is absent.
-  void backward(const Pass& pass, const Rows& rows, const Tensor& x, const Linear::Operand& dy, const Tensor& dx) const;
+  void backward(const Pass& pass, const Rows& rows, const Tensor& x, const Linear::Operand& dy,
+                const Tensor& dx) const {
+    linear.finish_backward(pass, rows, norm.weights(pass), x, dy, dx);
+  }
 
   Norm norm;
   Linear linear;

@@ -4,7 +4,7 @@
 
 namespace floe {
 
-FeatureLoader::FeatureLoader(int mel_bins, int threads) : log_mel_(mel_bins) {
+FeatureLoader::FeatureLoader(int mel_bins, DType dtype, int threads) : log_mel_(mel_bins), dtype_(dtype) {
   for (int i = 0; i < threads; ++i) workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
@@ -14,8 +14,8 @@ void FeatureLoader::prefetch(const Window& window) {
   queued_.notify_one();
 }
 
-std::vector<float> FeatureLoader::take(const Window& window) {
-  std::future<std::vector<float>> features;
+std::vector<std::byte> FeatureLoader::take(const Window& window) {
+  std::future<std::vector<std::byte>> features;
   {
     const std::lock_guard lock(mutex_);
     for (std::list<Job>* jobs : {&started_, &waiting_}) {
@@ -27,7 +27,7 @@ std::vector<float> FeatureLoader::take(const Window& window) {
       break;
     }
   }
-  return features.valid() ? features.get() : window.features(log_mel_);
+  return features.valid() ? features.get() : compute(window);
 }
 
 void FeatureLoader::work(const std::stop_token& stop) {
@@ -37,7 +37,7 @@ void FeatureLoader::work(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     started_.splice(started_.end(), waiting_, waiting_.begin());
     Job& job = started_.back();
-    std::packaged_task<std::vector<float>()> task([this, window = job.window] { return window.features(log_mel_); });
+    std::packaged_task<std::vector<std::byte>()> task([this, window = job.window] { return compute(window); });
     job.features = task.get_future();
     lock.unlock();
     task();

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/dtype.h"
 #include "runtime/audio/window.h"
 
 namespace floe {
@@ -15,22 +16,24 @@ namespace floe {
 // has not been taken, and nothing else.
 class FeatureLoader {
  public:
-  FeatureLoader(int mel_bins, int threads);
+  FeatureLoader(int mel_bins, DType dtype, int threads);
 
   // Queues a window. One that is queued twice is to be taken twice.
   void prefetch(const Window& window);
-  // [kMelFrames, mel_bins]. Computed here if no worker has started on it. Throws what decoding it threw.
-  std::vector<float> take(const Window& window);
+  // [kMelFrames, mel_bins] of that type. Computed here if no worker has started on it. Throws what decoding it threw.
+  std::vector<std::byte> take(const Window& window);
 
  private:
   struct Job {
     Window window;
-    std::future<std::vector<float>> features;  // set when a worker starts
+    std::future<std::vector<std::byte>> features;  // set when a worker starts
   };
 
+  std::vector<std::byte> compute(const Window& window) const { return floats_as(dtype_, window.features(log_mel_)); }
   void work(const std::stop_token& stop);
 
   const LogMel log_mel_;
+  const DType dtype_;
   std::mutex mutex_;
   std::condition_variable_any queued_;
   std::list<Job> waiting_, started_;

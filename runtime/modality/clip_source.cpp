@@ -6,25 +6,27 @@
 
 namespace floe {
 
-ClipSource::ClipSource(const Job& job, const Engine& engine, bool random)
-    : frames_(engine.model.frames), stand_in_(kMelFrames * engine.model.mel_bins) {
+ClipSource::ClipSource(const Job& job, const Engine& engine, bool random) : frames_(engine.model.frames) {
+  const DType dtype = engine.backend().dtype();
+  std::vector<float> stand_in(kMelFrames * engine.model.mel_bins);
   if (random) {
-    for (size_t i = 0; i < stand_in_.size(); ++i) stand_in_[i] = random_normal(subkey(0, i));
+    for (size_t i = 0; i < stand_in.size(); ++i) stand_in[i] = random_normal(subkey(0, i));
   } else if (engine.grid.stage() == 0) {
-    loader_ = std::make_unique<FeatureLoader>(engine.model.mel_bins, std::clamp(job.threads() - 1, 1, 12));
+    loader_ = std::make_unique<FeatureLoader>(engine.model.mel_bins, dtype, std::clamp(job.threads() - 1, 1, 12));
   }
+  stand_in_ = floats_as(dtype, stand_in);
 }
 
 void ClipSource::announce(const std::shared_ptr<const Window>& audio) {
   if (loader_) loader_->prefetch(*audio);
 }
 
-std::span<float> ClipSource::features(const Window& window) try {
+const std::byte* ClipSource::features(const Window& window) try {
   if (loader_) latest_ = loader_->take(window);
-  return loader_ ? latest_ : stand_in_;
+  return (loader_ ? latest_ : stand_in_).data();
 } catch (const std::runtime_error& error) {
   if (failure_.empty()) failure_ = error.what();
-  return stand_in_;
+  return stand_in_.data();
 }
 
 void ClipSource::add(PackedBatch& batch, const std::shared_ptr<const Window>& audio, const Place& place) {

@@ -17,12 +17,12 @@ class ClipSource final : public BatchInput {
   void check(const Group& all) override;
 
  private:
-  std::span<float> features(const Window& window);
+  const std::byte* features(const Window& window);
 
   int64_t frames_;
   std::unique_ptr<FeatureLoader> loader_;  // only where the stem is
-  std::vector<float> stand_in_;            // noise, or silence for what cannot be read
-  std::vector<float> latest_;
+  std::vector<std::byte> stand_in_;        // noise, or silence for what cannot be read
+  std::vector<std::byte> latest_;
   std::string failure_;
 };
 

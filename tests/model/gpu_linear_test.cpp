@@ -57,8 +57,10 @@ class FaintAdapter {
     const Tensor in = pass.take(keep, kRows, kWidth, kRank), out = random(kRows, kWidth, 2, 16);
     backend_->run(ops::Copy{random(kRows, kWidth, 3, 1), in});
     const Linear::Operand prepared = linear.prepare(pass, batch.text, in, keep);
-    if (backward) {
-      linear.backward(pass, batch.text, prepared.kept, in, out, residual);
+    if (backward && residual) {
+      linear.finish_backward(pass, batch.text, {}, in, linear.backward(pass, batch.text, prepared.kept, in), out);
+    } else if (backward) {
+      linear.backward(pass, batch.text, prepared.kept, in, out);
     } else {
       linear.multiply(pass, prepared, out, residual ? out : Tensor{});
     }

@@ -120,6 +120,10 @@ TEST_CASE("gradients: Whisper's equal finite differences") {
   SUBCASE("AdaLoRA, dropout and recomputation") {
     check_gradients(folder, {kDroppingAdaLora, Quant::Int8, true}, {9}, 0.01F);
   }
+  SUBCASE("dropout, and rows wide enough for the fused ops") {
+    write_tiny_whisper(folder.path(), R"({"num_mel_bins": 8})");
+    check_gradients(folder, {kDroppingLora, Quant::Int8}, {9});
+  }
 }
 
 TEST_CASE("gradients: the 8-bit paths differ from fp32 by their rounding alone") {

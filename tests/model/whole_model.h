@@ -85,10 +85,9 @@ class WholeModel {
       batch.add_sequence(tokens, std::span(tokens).subspan(1), lengths[row]);
       if (reads_source()) batch.add_source(std::span(tokens).subspan(2), lengths[row]);
       if (model_.frames == 0) continue;
+      const std::vector<float> features = normal_values(2 * model_.frames * model_.mel_bins, lengths[row], 1);
       batch.add_clip(static_cast<int64_t>(row), model_.frames, true, lengths[row],
-                     [values = normal_values(2 * model_.frames * model_.mel_bins, lengths[row], 1)]() mutable {
-                       return std::span(values);
-                     });
+                     [bytes = floats_as(DType::F32, features)] { return bytes.data(); });
     }
     write_state();
     std::vector<float> result;

@@ -96,10 +96,11 @@ TEST_CASE("the feature loader gives each clip's own features, queued or not") {
   const auto low = write_clip(folder / "low.wav", tone(300, 0.2, 8000), 8000);
   const auto high = write_clip(folder / "high.wav", tone(3000, 0.2));
   const LogMel log_mel(80);
-  const auto low_features = log_mel.compute(load_clip({low})), high_features = log_mel.compute(load_clip({high}));
+  const auto low_features = floats_as(DType::BF16, log_mel.compute(load_clip({low})));
+  const auto high_features = floats_as(DType::BF16, log_mel.compute(load_clip({high})));
   REQUIRE(low_features != high_features);
   for (const int threads : {0, 3}) {
-    FeatureLoader loader(80, threads);
+    FeatureLoader loader(80, DType::BF16, threads);
     CHECK(loader.take(Window::of({high})) == high_features);
     for (const auto& clip : {low, folder / "absent.wav", high, low}) loader.prefetch(Window::of({clip}));
     CHECK(loader.take(Window::of({high})) == high_features);

@@ -32,7 +32,7 @@ TEST_CASE("busy share: a device is not busy while a pass waits for its input") {
   const Tensor x = backend.allocate(0).take(DType::BF16, 64, 64);
   const auto pass_time = [&] {
     backend.run(ops::RandomNormal{x, 1, 1});
-    return std::span<float>();
+    return nullptr;
   };
   CHECK(share_of(backend, pass_time) > 0);
   CHECK(share_of(backend, [&] { backend.await_input(pass_time); }) == 0);
