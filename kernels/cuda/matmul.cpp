@@ -15,13 +15,14 @@
 
 #include "kernels/cuda/eight_bit.h"
 #include "kernels/cuda/plain.h"
+#include "kernels/cuda/resident.h"
 #include "kernels/error.h"
 
 namespace floe::cuda {
 namespace {
 
 constexpr int kCandidates = 6, kTrials = 5, kCallsBeforeTuning = 32;
-constexpr int64_t kRowBucket = 128;
+constexpr int64_t kRowBucket = 128, kManyOutputs = 8 << 20;
 
 void check_blas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt: {}", cublasLtGetStatusString(status));
@@ -35,7 +36,7 @@ cudaDataType_t blas_type(DType dtype) {
 
 // cuBLASLt is column-major, so it computes out' = w x' from the same bytes.
 struct Descriptors {
-  explicit Descriptors(const ops::Matmul& op) {
+  explicit Descriptors(const ops::Matmul& op) : outputs(op.out.size()) {
     check_blas(op.x.dtype == DType::I8 ? cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32I, CUDA_R_32I)
                                        : cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     set(CUBLASLT_MATMUL_DESC_TRANSA, op.backward ? CUBLAS_OP_N : CUBLAS_OP_T);
@@ -59,6 +60,7 @@ struct Descriptors {
     check_blas(cublasLtMatrixLayoutInit(&layout, blas_type(tensor.dtype), tensor.cols, tensor.rows, tensor.stride));
   }
 
+  int64_t outputs;
   cublasLtMatmulDescOpaque_t product{};
   cublasLtMatrixLayoutOpaque_t w{}, x{}, addend{}, out{};
 };
@@ -137,7 +139,11 @@ struct Multiplier::State {
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace.bytes()));
+    // Given a workspace, Hopper's kernels deal out tiles by a counter there, and clearing it parts them from the kernel
+    // before. A large product that has the GPU to itself needs neither that nor a split of its depth.
+    const bool fills_gpu =
+        kernel_architecture() == 90 && multiprocessors_for_transfers == 0 && product.outputs >= kManyOutputs;
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(fills_gpu ? 0 : workspace.bytes()));
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     for (const auto operand :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,

@@ -102,8 +102,16 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
 }
 
 __device__ __forceinline__ float4 add_partials(const float* first, int64_t step, int count, float4 sum) {
-#pragma unroll 8
-  for (int i = 0; i < count; ++i) sum = sum + *reinterpret_cast<const float4*>(first + i * step);
+  constexpr int kInFlight = 10;
+#pragma unroll 1
+  for (int done = 0; done < count; done += kInFlight) {
+    float4 partials[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i)
+      partials[i] = done + i < count ? *reinterpret_cast<const float4*>(first + (done + i) * step) : float4{};
+#pragma unroll
+    for (const float4& partial : partials) sum = sum + partial;
+  }
   return sum;
 }
 
