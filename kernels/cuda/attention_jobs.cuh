@@ -15,6 +15,7 @@ enum class Sweep { Forward, QueryGradient, KeyGradient, AllGradients };
 constexpr __host__ __device__ bool owns_keys(Sweep sweep) { return sweep >= Sweep::KeyGradient; }
 
 constexpr float kLog2E = 1.44269504F;
+constexpr float kNoScore = -1e30F;  // the highest before any is seen. A window can hide a row's whole first tile
 
 // A head's result is summed in slabs of columns. A wide head's slab takes a panel from each half, which keeps RoPE's
 // pairs together. Columns beyond the head are summed too, and not written.

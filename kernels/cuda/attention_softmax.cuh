@@ -10,7 +10,6 @@ namespace floe::cuda {
 // So where the type has the range, a row can stay at its first tile's until a weight grows too large, which spares
 // most tiles the maximum and the rescaling.
 struct RunningSoftmax {
-  static constexpr float kNoScore = -1e30F;  // a window can hide a row's whole first tile
   static constexpr float kMostWeight = 0x1p60F;
 
   // Lifts the level of each row that is `rising` to its highest score.
@@ -54,8 +53,8 @@ struct RunningSoftmax {
   }
 
   float level[2] = {kNoScore, kNoScore}, sum[2] = {};
-  float shrink[2] = {};  // of the earlier tiles' weights, if the levels rose
-  bool unsettled = true;
+  float shrink[2] = {};   // of the earlier tiles' weights, if the levels rose
+  bool unsettled = true;  // whether the next tile lifts the levels in any case
 };
 
 }  // namespace floe::cuda

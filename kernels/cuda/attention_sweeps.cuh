@@ -201,7 +201,7 @@ __device__ __forceinline__ void add_to_d_q(float (&share)[32], const AttentionPr
   __syncwarp();
 }
 
-// In bf16 that is two instructions rather than five. In fp16, a gradient might overflow before it is weighted.
+// A pair of gradients times their weights. bf16 multiplies them packed; fp16 might overflow before they are weighted.
 template <class T>
 __device__ __forceinline__ uint32_t weighted(uint32_t weights, float low, float high) {
   if constexpr (std::is_same_v<T, half>) {

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/norm_weights.cuh"
 #include "kernels/cuda/step_queue.cuh"
+#include "kernels/cuda/step_rows.cuh"
 #include "kernels/cuda/strips.cuh"
 
 namespace floe::cuda {

@@ -126,8 +126,7 @@ __global__ void __launch_bounds__(kThreads) plain_attention_kernel(const PlainPr
     if (inside && team.leads()) own_statistics->y = statistics.y;
   }
 
-  Share sums[2];                      // out; d_q; or d_k and d_v
-  constexpr float kNoScore = -1e30F;  // the highest before any is seen. A window can hide a whole first tile
+  Share sums[2];  // out; d_q; or d_k and d_v
   float top_score = kNoScore, total = 0;
   const int begin = max(0, kOwnsKeys ? first - lead : first + lead + 1 - rule.window);
   const int end = kOwnsKeys ? min(queries.y, first + team.rows() - 1 - lead + rule.window)

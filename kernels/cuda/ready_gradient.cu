@@ -1,6 +1,7 @@
 // The adapters' two products of an output's gradient, and its FP8 codes, from one read of the rows. On Hopper.
 
 #include "kernels/cuda/step_queue.cuh"
+#include "kernels/cuda/step_rows.cuh"
 
 namespace floe::cuda {
 namespace {

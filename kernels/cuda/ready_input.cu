@@ -3,7 +3,7 @@
 // Each warp takes steps of its own through shared memory, and waits only for the same warp of the other strips.
 
 #include "kernels/cuda/norm_weights.cuh"
-#include "kernels/cuda/row_cluster.cuh"
+#include "kernels/cuda/step_rows.cuh"
 
 namespace floe::cuda {
 namespace {

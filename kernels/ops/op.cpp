@@ -274,33 +274,6 @@ Work work_of(const Expand& op) {
   return {"adapter, unfolded", bytes_of(op.out, op.addend, op.frozen), 2 * static_cast<double>(op.out.rows) * elements};
 }
 
-// Of an op that moves only `bytes` where it is fused.
-template <class Fused>
-Work fused_work(const Fused& op, double bytes) {
-  const Work products = work_of(op.project);
-  if (op.project.x.rows == 0) return {};
-  FLOE_CHECK(op.fuses() && op.project.workspace.size() >= op.tiling().workspace);
-  Work work{.kind = products.kind, .bytes = bytes, .flops = products.flops, .unfused_bytes = -bytes};
-  op.for_each_part([&](const auto& part) { work.unfused_bytes += work_of(part).bytes; });
-  return work;
-}
-
-Work work_of(const ReadyOperand& op) {
-  const Project& project = op.project;
-  FLOE_CHECK(project.projected && !(project.coefficients && (op.norm.x || project.dropout.token_keys)));
-  FLOE_CHECK(!op.norm.x || (op.norm.out.data == project.x.data && !op.norm.coded && !op.norm.addend));
-  if (op.coded) return fused_work(op, bytes_of(project.x, op.coded.codes));
-  return fused_work(op, op.norm.x ? 2 * bytes_of(project.x) : work_of(project).bytes);
-}
-
-Work work_of(const InputGradient& op) {
-  const auto& [update, norm, project] = op;
-  FLOE_CHECK(!project.projected && (!norm.x || (norm.add && norm.out.data == project.x.data)));
-  FLOE_CHECK(!update.out || (project.dropout.token_keys && update.addend.data == update.out.data &&
-                             (norm.x ? update.out.data == norm.d_out.data && !update.frozen : !!update.frozen)));
-  return fused_work(op, 4 * bytes_of(project.x));
-}
-
 Work work_of(const MagnitudeGain& op) {
   const int64_t rows = op.matrix.rows, rank = op.a.rows;
   FLOE_CHECK(op.a.cols == op.matrix.cols && op.b.shaped(rank, rows) && op.gain.shaped(1, rows));

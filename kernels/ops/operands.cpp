@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/ops/shape_checks.h"
+
 namespace floe::ops {
 namespace {
 
@@ -43,6 +45,17 @@ ClusterTiling cut_into_strips(const Project& op, int64_t width) {
   return tiling;
 }
 
+// Of an op that moves only `bytes` where it is fused.
+template <class Fused>
+Work fused_work(const Fused& op, double bytes) {
+  const Work products = checked_work(op.project);
+  if (op.project.x.rows == 0) return {};
+  FLOE_CHECK(op.fuses() && op.project.workspace.size() >= op.tiling().workspace);
+  Work work{.kind = products.kind, .bytes = bytes, .flops = products.flops, .unfused_bytes = -bytes};
+  op.for_each_part([&](const auto& part) { work.unfused_bytes += checked_work(part).bytes; });
+  return work;
+}
+
 }  // namespace
 
 ClusterTiling ReadyOperand::tiling() const {
@@ -79,6 +92,22 @@ bool InputGradient::fuses() const {
   const bool gains = masked ? units_of(project.adapters) <= 2 && (norm.x || update.out)
                             : norm.x && project.adapters.size() == 1 && project.x.rows >= kFewestRows;
   return gains && tiling().strip_columns <= int64_t{kWarpColumns} * most_warps(masked);
+}
+
+Work work_of(const ReadyOperand& op) {
+  const Project& project = op.project;
+  FLOE_CHECK(project.projected && !(project.coefficients && (op.norm.x || project.dropout.token_keys)));
+  FLOE_CHECK(!op.norm.x || (op.norm.out.data == project.x.data && !op.norm.coded && !op.norm.addend));
+  if (op.coded) return fused_work(op, bytes_of(project.x, op.coded.codes));
+  return fused_work(op, op.norm.x ? 2 * bytes_of(project.x) : checked_work(project).bytes);
+}
+
+Work work_of(const InputGradient& op) {
+  const auto& [update, norm, project] = op;
+  FLOE_CHECK(!project.projected && (!norm.x || (norm.add && norm.out.data == project.x.data)));
+  FLOE_CHECK(!update.out || (project.dropout.token_keys && update.addend.data == update.out.data &&
+                             (norm.x ? update.out.data == norm.d_out.data && !update.frozen : !!update.frozen)));
+  return fused_work(op, 4 * bytes_of(project.x));
 }
 
 }  // namespace floe::ops

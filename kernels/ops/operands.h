@@ -40,7 +40,7 @@ struct ReadyOperand {
   static constexpr int warp_columns(int units) { return 2 * ClusterTiling::kPanelColumns / units; }
 };
 
-// Finishes the input's gradient d_x, and takes A's. Two parts are optional:
+// Finishes the input's gradient d_x, and takes A's. It has one or both of these:
 //   update  masked and in place: of norm.d_out, or with no norm, of d_x and with a frozen product
 //   norm    adds to d_x, and rebuilds project.x
 struct InputGradient {

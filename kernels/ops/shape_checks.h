@@ -16,6 +16,8 @@ inline bool is_list(const Tensor& list, DType dtype, int64_t count) {
 }
 inline bool absent_or_like(const Tensor& tensor, const Tensor& model) { return !tensor || tensor.shaped_like(model); }
 
+Work work_of(const ReadyOperand& op);
+Work work_of(const InputGradient& op);
 Work work_of(const Route& op);
 Work work_of(const RouteBackward& op);
 Work work_of(const Combine& op);
