@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "kernels/backend.h"
@@ -16,17 +17,19 @@ class OpRig {
 
   // Filled with NaN, so that an element that is never written shows.
   Tensor blank(int64_t rows, int64_t cols, int64_t spare = 0) {
-    return filled(backend.dtype(), rows, cols, spare, [](int64_t) { return NAN; });
+    const Tensor tensor = arena.take(backend.dtype(), rows, cols, spare);
+    return filled(tensor, std::vector<float>(rows * tensor.stride, NAN));
   }
   Tensor random(int64_t rows, int64_t cols, float deviation = 1, int64_t spare = 0, float mean = 0) {
-    return filled(backend.dtype(), rows, cols, spare,
-                  [&, key = ++key_](int64_t i) { return mean + deviation * random_normal(subkey(key, i)); });
+    const Tensor tensor = arena.take(backend.dtype(), rows, cols, spare);
+    std::vector<float> values = normals(++key_, rows * tensor.stride);
+    for (float& value : values) value = mean + deviation * value;
+    return filled(tensor, std::move(values));
   }
   Tensor floats(int64_t rows, int64_t cols, float deviation = 1, bool positive = false) {
-    return filled(DType::F32, rows, cols, 0, [&, key = ++key_](int64_t i) {
-      const float value = deviation * random_normal(subkey(key, i));
-      return positive ? std::fabs(value) : value;
-    });
+    std::vector<float> values = normals(++key_, rows * cols);
+    for (float& value : values) value = positive ? std::fabs(deviation * value) : deviation * value;
+    return filled(arena.take(DType::F32, rows, cols), std::move(values));
   }
   Tensor integers(const std::vector<int32_t>& values, int64_t cols = 0) {
     const auto count = static_cast<int64_t>(values.size());
@@ -96,14 +99,21 @@ class OpRig {
   std::vector<std::vector<float>> outputs;
 
  private:
-  Tensor filled(DType dtype, int64_t rows, int64_t cols, int64_t spare, const std::function<float(int64_t)>& value_at) {
-    const Tensor tensor = arena.take(dtype, rows, cols, spare);
-    const int64_t count = rows * tensor.stride;
-    std::vector<float> values(count), stored(count);
-    for (int64_t i = 0; i < count; ++i) values[i] = value_at(i);
-    convert_floats(values.data(), DType::F32, stored.data(), rounding_, count);
-    convert_floats(stored.data(), rounding_, values.data(), DType::F32, count);
-    backend.upload(dtype == DType::F32 ? values.data() : stored.data(), {tensor.data, dtype, 1, count, count});
+  // Each is drawn once, since drawing takes longer than the ops do, and all trials count their keys from 1.
+  static std::vector<float> normals(uint64_t key, int64_t count) {
+    static std::map<uint64_t, std::vector<float>> by_key;
+    std::vector<float>& drawn = by_key[key];
+    while (std::ssize(drawn) < count) drawn.push_back(random_normal(subkey(key, drawn.size())));
+    return {drawn.begin(), drawn.begin() + count};
+  }
+
+  Tensor filled(const Tensor& tensor, std::vector<float> values) {
+    const int64_t count = std::ssize(values);
+    const std::vector<std::byte> rounded = floats_as(rounding_, values);
+    const bool widens = tensor.dtype == DType::F32;
+    if (widens) convert_floats(rounded.data(), rounding_, values.data(), DType::F32, count);
+    backend.upload(widens ? static_cast<const void*>(values.data()) : rounded.data(),
+                   {tensor.data, tensor.dtype, 1, count, count});
     return tensor;
   }
 
