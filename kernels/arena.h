@@ -20,6 +20,7 @@ class Arena {
   void clear() { used_ = 0; }
 
   int64_t used() const { return used_; }
+  int64_t room() const { return capacity_ - used_; }
   int64_t peak() const { return peak_; }
 
   // Gives back, on leaving a scope, what was taken within it.

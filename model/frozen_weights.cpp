@@ -82,9 +82,16 @@ Tensor FrozenWeights::take_values(const Stack& stack, Arena& arena) const {
   return arena.take(backend_.dtype(), stack.out + spare, stack.in, spare);
 }
 
+ops::Fold FrozenWeights::fold_into(const Tensor& values, const Stack& stack, bool backward,
+                                   const ops::LowRanks& adapters) {
+  const int64_t slots = adapters.size() * adapters.rank();
+  return {values.row_range(0, stack.out + (backward ? slots : 0)).columns(0, stack.in + (backward ? 0 : slots)),
+          adapters, backward};
+}
+
 Tensor FrozenWeights::expand_into(const Stack& stack, Arena& arena) const {
   const Tensor values = take_values(stack, arena);
-  backend_.run(ops::Dequantize{stack.matrices, values.row_range(0, stack.out).columns(0, stack.in)});
+  backend_.run(ops::Dequantize{stack.matrices, fold_into(values, stack, false, {})});
   return values;
 }
 
@@ -113,15 +120,20 @@ int64_t FrozenWeights::most_rows_from_codes(StackId id) const {
   return (rereads ? 4 : 1) * ops::QuantMatmul::kRowsAtOnce;
 }
 
-Tensor FrozenWeights::expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters,
-                               const Tensor& held, Arena& scratch) const {
+ops::Fold FrozenWeights::ready_fold(StackId id, bool backward, const ops::LowRanks& adapters,
+                                    const Tensor& held) const {
   const Stack& stack = stacks_.at(id.index);
-  const Tensor ready = held ? held : stack.values, room = ready ? ready : take_values(stack, scratch);
-  const int64_t extra = adapters.size() * adapters.rank();
-  const Tensor out = fold == ops::Dequantize::Fold::Forward ? room.row_range(0, stack.out).columns(0, stack.in + extra)
-                                                            : room.row_range(0, stack.out + extra).columns(0, stack.in);
-  backend_.run(ops::Dequantize{matrices(id), out, fold, adapters, static_cast<bool>(ready)});
-  return out;
+  const Tensor values = held ? held : stack.values;
+  return values ? fold_into(values, stack, backward, adapters) : ops::Fold{};
+}
+
+Tensor FrozenWeights::expanded(StackId id, bool backward, const ops::LowRanks& adapters, const Tensor& held,
+                               Arena& scratch) const {
+  if (const Tensor ready = ready_fold(id, backward, adapters, held).out) return ready;
+  const Stack& stack = stacks_.at(id.index);
+  const ops::Fold fold = fold_into(take_values(stack, scratch), stack, backward, adapters);
+  backend_.run(ops::Dequantize{matrices(id), fold});
+  return fold.out;
 }
 
 Tensor FrozenWeights::experts(StackId id, const Tensor& starts, Arena& scratch) const {

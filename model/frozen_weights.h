@@ -40,10 +40,11 @@ class FrozenWeights {
 
   // Expands the stack into `arena`, for several products to read. Absent where that would save nothing.
   Tensor hold(StackId id, Arena& arena) const;
-  // The stack at the compute type with `adapters` folded in, as ops::Dequantize lays it out. It lasts until the next
-  // call for this stack, or as long as what is taken from `scratch` now. `held` is optional.
-  Tensor expanded(StackId id, ops::Dequantize::Fold fold, const ops::LowRanks& adapters, const Tensor& held,
-                  Arena& scratch) const;
+  // If the stack is expanded already, here or in the optional `held`: what expanded() expects to have been run.
+  ops::Fold ready_fold(StackId id, bool backward, const ops::LowRanks& adapters, const Tensor& held) const;
+  // The stack at the compute type with `adapters` folded in. It lasts until the next fold of this stack, or as long as
+  // what is taken from `scratch` now.
+  Tensor expanded(StackId id, bool backward, const ops::LowRanks& adapters, const Tensor& held, Arena& scratch) const;
   // Likewise in 8 bits, with no adapters.
   ops::CodedRows coded(StackId id, bool transposed, Arena& scratch) const;
 
@@ -65,6 +66,7 @@ class FrozenWeights {
   void offload(WeightLoader& loader, const Declarations& declared);
   void ready_products(Stack& stack, bool expand, WeightLoader& loader) const;
   Tensor take_values(const Stack& stack, Arena& arena) const;
+  static ops::Fold fold_into(const Tensor& values, const Stack& stack, bool backward, const ops::LowRanks& adapters);
   Tensor expand_into(const Stack& stack, Arena& arena) const;
   Tensor take_codes(const Stack& stack, bool transposed, Arena& arena) const;
 

@@ -18,6 +18,7 @@ struct Pass {
   Tensor cache;                // this layer's keys and values, or its states, when generating
   Tensor expert_loads;         // F32 [layers with experts, experts]: backward counts each one's rows there
   bool holds_weights = false;  // whether what a layer keeps includes its expanded weights
+  bool keeps_scores = false;   // whether the scratch was sized for ops::AttentionBackward::kept_scores
 
   void run(const ops::Op& op) const { backend.run(op); }
   // With a workspace from the scratch. One without adapters does nothing.

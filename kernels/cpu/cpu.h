@@ -36,6 +36,7 @@ void run(const ops::FindLargest& op);
 void run(const ops::CrossEntropy& op);
 void run(const ops::Quantize& op);
 void run(const ops::PackScales& op);
+void run(const ops::Fold& op);
 void run(const ops::Dequantize& op);
 void run(const ops::CodeRows& op);
 void run(const ops::CodeWeights& op);

@@ -90,7 +90,7 @@ void run(const ops::CodeWeights& op) {
   for (const QuantMatrix& matrix : op.matrices) rows += matrix.rows;
   const Temporary stack(rows, op.matrices[0].cols);
   const Tensor& w = stack.view;
-  run(ops::Dequantize{op.matrices, w});
+  run(ops::Dequantize{op.matrices, {w}});
 #pragma omp parallel for
   for (int64_t row = 0; row < op.out.codes.rows; ++row) {
     const std::vector<float> line = op.transposed ? line_to_code(w.row<float>() + row, w.rows, w.stride, op.out.codes)

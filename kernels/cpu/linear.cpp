@@ -95,6 +95,7 @@ void run(const ops::QuantMatmul& op) {
 }
 
 void run(const ops::Project& op) {
+  run(op.fold);
   for (const ops::LowRank& adapter : op.adapters) {
     const int64_t rank = adapter.basis.rows;
     Tensor x = op.x.columns(adapter.column, adapter.basis.cols);

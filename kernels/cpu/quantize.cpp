@@ -108,29 +108,29 @@ void run(const ops::PackScales& op) {
   }
 }
 
-void run(const ops::Dequantize& op) {
-  const int64_t depth = op.matrices[0].cols;
-  int64_t rows = 0;
-  for (const QuantMatrix& matrix : op.matrices) {
-#pragma omp parallel for
-    for (int64_t r = 0; r < matrix.rows; ++r) {
-      auto* out = op.out.row<float>(rows + r);
-      if (!op.adapters_only) dequantize_row(matrix, r, out);
-      std::fill(out + depth, out + op.out.cols, 0.F);
-    }
-    rows += matrix.rows;
-  }
+void run(const ops::Fold& op) {
+  if (!op.backward && !op.adapters.empty()) run(ops::Zero{op.out.columns(op.depth(), op.slots())});
   for (const ops::LowRank& adapter : op.adapters) {
     for (int64_t j = 0; j < adapter.basis.rows; ++j) {
       const auto* basis = adapter.basis.row<float>(j);
-      if (op.fold == ops::Dequantize::Fold::Backward) {
-        std::copy_n(basis, depth, op.out.row<float>(rows + adapter.slot + j));
+      if (op.backward) {
+        std::copy_n(basis, op.depth(), op.out.row<float>(op.rows() + adapter.slot + j));
         continue;
       }
-      float* column = op.out.row<float>(adapter.column) + depth + adapter.slot + j;
+      float* column = op.out.row<float>(adapter.column) + op.depth() + adapter.slot + j;
       for (int64_t r = 0; r < adapter.basis.cols; ++r) column[r * op.out.stride] = basis[r];
     }
   }
+}
+
+void run(const ops::Dequantize& op) {
+  int64_t rows = 0;
+  for (const QuantMatrix& matrix : op.matrices) {
+#pragma omp parallel for
+    for (int64_t r = 0; r < matrix.rows; ++r) dequantize_row(matrix, r, op.fold.out.row<float>(rows + r));
+    rows += matrix.rows;
+  }
+  run(op.fold);
 }
 
 }  // namespace floe::cpu

@@ -16,22 +16,25 @@ namespace floe::cuda {
 namespace {
 
 template <class T, int kHead, Sweep kSweep>
-constexpr bool kRuns = (kSweep != Sweep::AllGradients || kArchitecture == 90) &&
+constexpr bool kRuns = (kArchitecture == 90 || kSweep <= Sweep::KeyGradient) &&
                        has_fast_attention(kArchitecture, kHead, std::is_same_v<T, bfloat>) &&
                        (kArchitecture >= 80 || std::is_same_v<T, half>);
 
 template <class T, int kHead, Scores kScores, Sweep kSweep>
-__global__ void __launch_bounds__(attention_tiling(kArchitecture, kSweep, kHead).threads(), 1)
+__global__ void __launch_bounds__(attention_tiling(kArchitecture, kSweep, kHead).threads(),
+                                  attention_tiling(kArchitecture, kSweep, kHead).blocks())
     attention_kernel(const __grid_constant__ AttentionProblem<T> problem) {
   if constexpr (kRuns<T, kHead, kSweep>) {
     TileStream<kSweep, kHead>::for_each_job(problem.jobs, [&](const Job& job, auto& stream) {
-      if constexpr (kSweep == Sweep::Forward) attend<T, kHead, kScores>(problem, job, stream);
+      if constexpr (is_forward(kSweep)) attend<T, kHead, kScores>(problem, job, stream);
       if constexpr (kSweep == Sweep::QueryGradient) query_gradient<T, kHead, kScores>(problem, job, stream);
+      if constexpr (kSweep == Sweep::KeptQueryGradient) kept_query_gradient<T, kHead>(problem, job, stream);
       if constexpr (attention_tiling(kArchitecture, kSweep, kHead).splits_results()) {
-        __all_sync(kWholeWarp, job.takes_values) ? key_gradient<T, kHead, kScores, false, true>(problem, job, stream)
-                                                 : key_gradient<T, kHead, kScores, true, false>(problem, job, stream);
+        __all_sync(kWholeWarp, job.takes_values)
+            ? key_gradient<T, kHead, kScores, false, true, kSweep>(problem, job, stream)
+            : key_gradient<T, kHead, kScores, true, false, kSweep>(problem, job, stream);
       } else if constexpr (owns_keys(kSweep)) {
-        key_gradient<T, kHead, kScores, true, true, kSweep == Sweep::AllGradients>(problem, job, stream);
+        key_gradient<T, kHead, kScores, true, true, kSweep>(problem, job, stream);
       }
     });
   }
@@ -47,7 +50,7 @@ void launch_sweep(const ops::AttentionBackward& op) {
   const ops::Attention& forward = op.forward;
   const AttentionTiling tiling = attention_tiling(kernel_architecture(), kSweep, kHead);
   const Tensor query_side[] = {forward.q, op.d_out, forward.out}, key_side[] = {forward.k, forward.v};
-  const Tensor& query_result = kSweep == Sweep::Forward ? forward.out : op.d_q;
+  const Tensor& query_result = is_forward(kSweep) ? forward.out : op.d_q;
   const int heads = kOwnsKeys ? forward.key_heads() : forward.heads(), sequences = forward.queries.ranges.rows;
   const int row_tiles = ceil_div((kOwnsKeys ? forward.keys : forward.queries).longest, tiling.rows());
   AttentionProblem<T> problem{{.queries = reinterpret_cast<const int2*>(forward.queries.ranges.data),
@@ -59,17 +62,20 @@ void launch_sweep(const ops::AttentionBackward& op) {
                                .count = sequences * heads * row_tiles * tiling.parts(),
                                .group = static_cast<int>(forward.heads() / forward.key_heads()),
                                .window = ScoreRule(forward).window,
+                               .kept_tiles = static_cast<int>(op.kept_tiles_of_head()),
                                .causal = forward.causal},
                               {kOwnsKeys ? op.d_k : query_result, op.d_v, op.d_q},
                               op.rope_frequencies.row<float>(),
-                              ScoreRule(forward)};
+                              ScoreRule(forward),
+                              reinterpret_cast<uint4*>(op.kept_scores.data)};
   AttentionJobs& jobs = problem.jobs;
   jobs.statistics.stride /= 2;
   for (int i = 0; i < tiling.scored() + (kSweep == Sweep::QueryGradient); ++i) {
     jobs.own[i] = tile_source((kOwnsKeys ? key_side : query_side)[i], tiling.rows());
   }
   for (int i = 0; i < 2; ++i) jobs.streamed[i] = tile_source((kOwnsKeys ? query_side : key_side)[i], tiling.step);
-  const int resident = multiprocessor_count() - multiprocessors_for_transfers;
+  if (kSweep == Sweep::KeptQueryGradient) jobs.streamed[1] = tile_source(op.kept_scores, tiling.step);
+  const int resident = (multiprocessor_count() - multiprocessors_for_transfers) * tiling.blocks();
   launch(attention_kernel<T, kHead, kScores, kSweep>, tiling.hopper ? std::min(jobs.count, resident) : jobs.count,
          tiling.threads(), tiling.shared_bytes(), problem);
 }
@@ -98,30 +104,41 @@ bool run_sweep(const ops::AttentionBackward& op, DType dtype) {
          launch_if_one_of<kSweep, bfloat, Scores::Biased, 64, 128>(op, dtype, scores);
 }
 
-constexpr int kOneSweepHead = 64;
+constexpr int kNarrowHead = 64;
+
+bool is_narrow_on_hopper(const ops::Attention& op) {
+  return kernel_architecture() == 90 && op.head_size == kNarrowHead && scores_of(op) == Scores::Scaled;
+}
 
 // As in Whisper's encoder and cross-attention. Each job rounds d_q's sum once more, which limits the keys.
 bool suits_one_sweep(const ops::AttentionBackward& op) {
-  constexpr int kMostKeys = 8 * attention_tiling(90, Sweep::AllGradients, kOneSweepHead).rows();
+  constexpr int kMostKeys = 8 * attention_tiling(90, Sweep::AllGradients, kNarrowHead).rows();
   const ops::Attention& forward = op.forward;
-  return kernel_architecture() == 90 && forward.head_size == kOneSweepHead && forward.keys.longest <= kMostKeys &&
-         !forward.causal && forward.heads() == forward.key_heads() && scores_of(forward) == Scores::Scaled &&
-         !op.rope_frequencies;
+  return is_narrow_on_hopper(forward) && forward.keys.longest <= kMostKeys && !forward.causal &&
+         forward.heads() == forward.key_heads() && !op.rope_frequencies;
+}
+
+// With no query sweep before it, a key sweep needs dot(out, d_out) found, and d_q cleared if it adds to that.
+template <class T, int kHead, Sweep kSweep>
+void lead_with_keys(const ops::AttentionBackward& op) {
+  const Matrix<T> out = op.forward.out, d_out = op.d_out, d_q = op.d_q;
+  const Matrix<float> statistics = op.forward.statistics;
+  const float scale = kScalesEarly<T, kSweep> ? ScoreRule(op.forward).scale : 1;
+  for_each_eight(op.d_q, [=] __device__(int row, int column) {
+    const Eight values = load(out.at(row, column)), gradient = load(d_out.at(row, column));
+    if (kSweep == Sweep::AllGradients) store_raw(d_q.at(row, column), {});
+    float along = 0;
+    for (int i = 0; i < 8; ++i) along += values[i] * gradient[i];
+    along = reduce<kHead / 8>(along, Add{});
+    if (column % kHead == 0) *statistics.at(column / kHead, 2 * row + 1) = scale * along;
+  });
+  launch_sweep<T, kHead, Scores::Scaled, kSweep>(op);
 }
 
 template <class T>
-void run_in_one_sweep(const ops::AttentionBackward& op) {
-  const Matrix<T> out = op.forward.out, d_out = op.d_out, d_q = op.d_q;
-  const Matrix<float> statistics = op.forward.statistics;
-  for_each_eight(op.d_q, [=] __device__(int row, int column) {
-    const Eight values = load(out.at(row, column)), gradient = load(d_out.at(row, column));
-    store_raw(d_q.at(row, column), {});
-    float along = 0;
-    for (int i = 0; i < 8; ++i) along += values[i] * gradient[i];
-    along = reduce<kOneSweepHead / 8>(along, Add{});
-    if (column % kOneSweepHead == 0) *statistics.at(column / kOneSweepHead, 2 * row + 1) = along;
-  });
-  launch_sweep<T, kOneSweepHead, Scores::Scaled, Sweep::AllGradients>(op);
+void run_keeping_scores(const ops::AttentionBackward& op) {
+  lead_with_keys<T, KeptScores::kHeadSize, Sweep::KeepingKeyGradient>(op);
+  launch_sweep<T, KeptScores::kHeadSize, Scores::Scaled, Sweep::KeptQueryGradient>(op);
 }
 
 }  // namespace
@@ -129,11 +146,17 @@ void run_in_one_sweep(const ops::AttentionBackward& op) {
 void run(const ops::Attention& op, DType dtype) {
   if (op.decoding && op.head_size <= kWidestDecodingHead) return run_decoding(op, dtype);
   op.for_each_join([&](const ops::ScatterRows& join) { run(join, dtype); });
+  if (is_narrow_on_hopper(op) && op.queries.longest <= attention_tiling(90, Sweep::ShortForward, kNarrowHead).rows())
+    return with_type(dtype,
+                     [&]<class T>(T) { launch_sweep<T, kNarrowHead, Scores::Scaled, Sweep::ShortForward>({op}); });
   if (!run_sweep<Sweep::Forward>({op}, dtype)) run_plain(op, dtype);
 }
 
 void run(const ops::AttentionBackward& op, DType dtype, bool deterministic) {
-  if (!deterministic && suits_one_sweep(op)) return with_type(dtype, [&]<class T>(T) { run_in_one_sweep<T>(op); });
+  if (!deterministic && suits_one_sweep(op))
+    return with_type(dtype, [&]<class T>(T) { lead_with_keys<T, kNarrowHead, Sweep::AllGradients>(op); });
+  if (op.kept_scores && kernel_architecture() == 90)
+    return with_type(dtype, [&]<class T>(T) { run_keeping_scores<T>(op); });
   if (!run_sweep<Sweep::QueryGradient>(op, dtype)) return run_plain(op, dtype);
   run_sweep<Sweep::KeyGradient>(op, dtype);
 }

@@ -5,14 +5,26 @@
 
 #include <cuda.h>
 
-#include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/attention_kept.cuh"
 
 namespace floe::cuda {
 
-// Forward owns q and streams k and v. QueryGradient also owns d_out, and out if there is room. KeyGradient owns k and
-// v, and streams q, d_out and their statistics. So does AllGradients, which adds its keys' share of d_q to a sum.
-enum class Sweep { Forward, QueryGradient, KeyGradient, AllGradients };
-constexpr __host__ __device__ bool owns_keys(Sweep sweep) { return sweep >= Sweep::KeyGradient; }
+enum class Sweep {
+  Forward,        // owns q, and streams k and v
+  QueryGradient,  // also owns d_out, and out if there is room
+  KeyGradient,    // owns k and v, and streams q, d_out and their statistics
+  // The rest are Hopper's.
+  ShortForward,        // for up to 64 queries: one group to a block, and two blocks to a multiprocessor
+  AllGradients,        // KeyGradient, which adds its keys' share of d_q to a sum
+  KeepingKeyGradient,  // KeyGradient, which writes KeptScores
+  KeptQueryGradient    // owns nothing, and streams k and KeptScores
+};
+constexpr __host__ __device__ bool is_forward(Sweep sweep) {
+  return sweep == Sweep::Forward || sweep == Sweep::ShortForward;
+}
+constexpr __host__ __device__ bool owns_keys(Sweep sweep) {
+  return sweep == Sweep::KeyGradient || sweep == Sweep::AllGradients || sweep == Sweep::KeepingKeyGradient;
+}
 
 constexpr float kLog2E = 1.44269504F;
 constexpr float kNoScore = -1e30F;  // the highest before any is seen. A window can hide a row's whole first tile
@@ -30,7 +42,12 @@ struct Slabs {
 struct AttentionTiling {
   constexpr __host__ __device__ int rows() const { return 64 * groups; }
   constexpr __host__ __device__ int threads() const { return 128 * (groups + hopper); }  // one more feeds the rest
-  constexpr __host__ __device__ int scored() const { return sweep == Sweep::Forward ? 1 : 2; }
+  constexpr __host__ __device__ int blocks() const {
+    return sweep == Sweep::ShortForward ? 2 : 1;
+  }  // on a multiprocessor
+  constexpr __host__ __device__ int scored() const {
+    return sweep == Sweep::KeptQueryGradient ? 0 : is_forward(sweep) ? 1 : 2;
+  }
   constexpr __host__ __device__ int own_matrices() const {
     return scored() + (sweep == Sweep::QueryGradient && head_size <= 128);
   }
@@ -43,7 +60,7 @@ struct AttentionTiling {
 
   // On Hopper, the matrix that a tile's weights multiply is read while the next tile is scored, so it has a spare slot.
   constexpr __host__ __device__ int slots(int which) const {
-    return stages + (hopper && (splits_results() || which == (sweep == Sweep::Forward ? 1 : 0)));
+    return stages + (hopper && (splits_results() || which == (is_forward(sweep) ? 1 : 0)));
   }
 
   // Where there is room, the next job's own rows arrive during this one.
@@ -77,7 +94,7 @@ struct AttentionTiling {
 
 // Within 64 KiB of shared memory on sm_75, and 99 KiB on sm_86, sm_89 and sm_120.
 constexpr __host__ __device__ AttentionTiling attention_tiling(int architecture, Sweep sweep, int head_size) {
-  const bool wide = head_size > 64, forward = sweep == Sweep::Forward;
+  const bool wide = head_size > 64, forward = is_forward(sweep);
   if (head_size > 128) {
     const bool roomy = architecture == 90 && head_size == 256;
     return {sweep, head_size, architecture == 90, roomy ? 2 : 1, (roomy ? 32 : 16) * (forward ? 2 : 1), 2, 0};
@@ -86,7 +103,9 @@ constexpr __host__ __device__ AttentionTiling attention_tiling(int architecture,
     return {sweep, head_size, false, 1, wide && !forward ? 32 : 64, architecture < 80 ? 1 : 2, 0};
   }
   // A thread's accumulators and held rows must fit 208 registers with two groups, and 128 with three.
+  if (sweep == Sweep::ShortForward) return {sweep, head_size, true, 1, 128, 2, 0};
   if (forward) return {sweep, head_size, true, wide ? 2 : 3, 128, wide ? 2 : 3, wide ? 1 : 0};
+  if (sweep == Sweep::KeptQueryGradient) return {sweep, head_size, true, 2, KeptScores::kKeys, 6, 0};
   if (sweep == Sweep::QueryGradient) return {sweep, head_size, true, wide ? 2 : 3, 64, wide ? 3 : 4, wide ? 2 : 1};
   return {sweep, head_size, true, wide ? 2 : 3, wide ? 96 : 64, wide ? 2 : 4, wide ? 0 : 1};
 }
@@ -105,6 +124,7 @@ struct AttentionJobs {
   int sequences, heads_at_once, row_tiles, count;
   int group;  // query heads per key head
   int window;
+  int kept_tiles;  // of KeptScores, for each query head
   bool causal;
 };
 
@@ -127,6 +147,8 @@ struct Job {
     first = (of_keys ? order : jobs.row_tiles - 1 - order) * tiling.rows();
     begin = max(0, of_keys ? first - lead : first + lead + 1 - jobs.window);
     end = of_keys ? min(queries.y, first + tiling.rows() - 1 - lead + jobs.window) : keys.y;
+    first_kept = head * (of_keys ? jobs.group : 1) * jobs.kept_tiles +
+                 (queries.x / KeptScores::kQueries + sequence) * (jobs.row_tiles + 1);
     tiles = tiles_for(jobs, tiling, first, tiling.rows());
   }
 
@@ -147,6 +169,7 @@ struct Job {
   int lead;         // query i sees a window of keys up to i + lead
   int begin, end;   // of the streamed rows, within their sequence
   int first_slab;
+  int first_kept;    // tile of KeptScores, for its sequence and first query head
   int takes_values;  // rather than the keys, where the two are split
   int tiles;         // none if the sequence ends before `first`
 };

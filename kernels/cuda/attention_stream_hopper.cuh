@@ -22,11 +22,12 @@ class TileStream : public TileSlots<kSweep, kHead> {
     __syncthreads();
     follow_previous_kernel();
     constexpr int kFeederRegisters = tiling().groups == 2 ? 24 : 32, kRegisters = tiling().groups == 2 ? 240 : 160;
+    constexpr bool kTrades = tiling().groups * tiling().blocks() > 1;  // or each thread has all that it can
     if (group() == tiling().groups) {
-      if constexpr (tiling().groups > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
+      if constexpr (kTrades) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
       if (warp() % 4 == 0) feed(jobs);
     } else {
-      if constexpr (tiling().groups > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+      if constexpr (kTrades) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
       TileStream().work(jobs, body);
     }
   }
@@ -49,13 +50,14 @@ class TileStream : public TileSlots<kSweep, kHead> {
   __device__ __forceinline__ void sweep(const Score& score, const Weigh& weigh, const Settle& settle, const Mix& mix,
                                         Registers&... registers) {
     constexpr bool kAllHeld = tiling().held == tiling().scored();
+    constexpr bool kSettleReads = owns_keys(kSweep) || kSweep == Sweep::KeptQueryGradient;  // the tile
     const auto take_tile = [&](const auto& mix_previous) {
       acquire(tile_);
       multiply(
           tile_, [&] { score(tile_); }, mix_previous, [&] { weigh(tile_); }, registers...);
-      if (!owns_keys(kSweep)) release(tile_);
+      if (!kSettleReads) release(tile_);
       settle(tile_);
-      if (owns_keys(kSweep)) release(tile_);  // its settle() reads the tile
+      if (kSettleReads) release(tile_);
       ++tile_;
     };
     take_tile([] {});
@@ -189,12 +191,12 @@ class TileStream : public TileSlots<kSweep, kHead> {
       if (job.tiles == 0) continue;
       // With one place for own rows, the first tile's is often free sooner.
       constexpr int kEarlyTiles = kOwnSlots == 1 ? 1 : 0;
-      if (kEarlyTiles > 0) feed_tile(jobs, tiles, tile++);
+      if (kEarlyTiles > 0) feed_tile(jobs, job, tiles, tile++);
       announce(job, turn, tiling().own_matrices() * tiling().own_bytes());
       for (int i = 0; i < tiling().own_matrices(); ++i) copy(jobs.own[i], tiles.own, own_of(turn, i), own_full(turn));
       ++turn;
 #pragma unroll 1
-      for (int i = kEarlyTiles; i < job.tiles; ++i) feed_tile(jobs, tiles, tile++);
+      for (int i = kEarlyTiles; i < job.tiles; ++i) feed_tile(jobs, job, tiles, tile++);
     }
     announce(Job{}, turn, 0);
   }
@@ -211,12 +213,19 @@ class TileStream : public TileSlots<kSweep, kHead> {
     own_full(turn).arrive_expecting(bytes);
   }
 
-  static __device__ __forceinline__ void feed_tile(const AttentionJobs& jobs, JobTiles& tiles, unsigned tile) {
+  static __device__ __forceinline__ void feed_tile(const AttentionJobs& jobs, const Job& job, JobTiles& tiles,
+                                                   unsigned tile) {
     Barrier& full = shared().full[tile % kStages];
     shared().free[tile % kStages].wait(tile / kStages - 1);
     __syncwarp();
     if (lane() == 0) full.arrive_expecting(2 * tiling().tile_bytes());
-    for (int i = 0; i < 2; ++i) copy(jobs.streamed[i], tiles.next, Slots::streamed(tile, i), full);
+    copy(jobs.streamed[0], tiles.next, Slots::streamed(tile, 0), full);
+    Corner second = tiles.next;
+    if (kSweep == Sweep::KeptQueryGradient) {
+      const int kept = job.first_kept + KeptScores::tile(job.first, tiles.next.row - job.keys.x, job.keys.y);
+      second = {kept * Slots::kStep, 0};
+    }
+    copy(jobs.streamed[1], second, Slots::streamed(tile, 1), full);
     if (owns_keys(kSweep)) {
       Slots::template copy_statistics<32>(jobs, tiles, tile);
       full.arrive_after_copies();

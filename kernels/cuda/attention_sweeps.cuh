@@ -2,7 +2,8 @@
 
 // Flash attention over packed sequences. Backward is two sweeps, one for the queries' gradient and one for the keys'
 // and values'. That repeats two products, but needs no atomic sums, and always gives the same bits. On Hopper, narrow
-// heads can take one sweep instead, whose jobs add to d_q in any order.
+// heads can take one sweep instead, whose jobs add to d_q in any order, and with memory to spare the key sweep of heads
+// of 128 can keep d_scores for d_q.
 
 #include "kernels/cuda/attention_products.cuh"
 #include "kernels/cuda/attention_softmax.cuh"
@@ -15,6 +16,7 @@ struct AttentionProblem {
   Matrix<T> results[3];  // out; d_q; or d_k, d_v and d_q
   const float* rope_frequencies;
   ScoreRule rule;
+  uint4* kept_scores;
 };
 
 template <class T, int kCount>
@@ -46,15 +48,20 @@ __device__ __forceinline__ void write_head(const HeadSums<kHead, kSlabs>& sums, 
   }
 }
 
-// Applies the scores' scale to the gradient of q or k, and undoes RoPE's rotation.
-template <class T, int kHead, int kSlabs>
+// Whether d_scores and `along` have the scores' scale in them, which spares it every share of d_q. fp16 might
+// underflow.
+template <class T, Sweep kSweep>
+constexpr bool kScalesEarly = kSweep == Sweep::AllGradients&& std::is_same_v<T, bfloat>;
+
+// Applies the scores' scale to the gradient of q or k, unless it has that, and undoes RoPE's rotation.
+template <class T, int kHead, bool kScaled = false, int kSlabs>
 __device__ __forceinline__ void finish_gradient(HeadSums<kHead, kSlabs>& gradients, const AttentionProblem<T>& problem,
                                                 const Job& job) {
   constexpr int kPairs = (kHead < 128 ? kHead : 128) / 4;  // that a lane has in a slab
 #pragma unroll
   for (int slab = 0; slab < kSlabs; ++slab) {
     auto& gradient = gradients[slab];
-    for (float& value : gradient) value *= problem.rule.scale;
+    for (float& value : gradient) value *= kScaled ? 1 : problem.rule.scale;
     if (problem.rope_frequencies == nullptr) continue;
     const float* frequencies = problem.rope_frequencies + 64 * (first_slab_of<kHead, kSlabs>(job) + slab);
 #pragma unroll
@@ -188,11 +195,24 @@ __device__ __forceinline__ void query_gradient(const AttentionProblem<T>& proble
   write_head<T, kHead>(d_q, problem.results[0], job.queries, job);
 }
 
+// d_q = d_scores k, from KeptScores.
+template <class T, int kHead, class Stream>
+__device__ __forceinline__ void kept_query_gradient(const AttentionProblem<T>& problem, const Job& job,
+                                                    Stream& stream) {
+  HeadSums<kHead, Stream::kSlabs> d_q = {};
+  uint32_t d_scores[Stream::kStep / 4] = {};
+  stream.sweep([](unsigned) {}, [](unsigned) {},
+               [&](unsigned tile) { KeptScores::get(stream.streamed(tile, 1), d_scores); },
+               [&](unsigned tile) { mix<T, kHead>(d_q, d_scores, stream.streamed(tile, 0), 0); }, d_scores, d_q);
+  finish_gradient<T, kHead>(d_q, problem, job);
+  write_head<T, kHead>(d_q, problem.results[0], job.queries, job);
+}
+
 // Adds a group's share of the gradient of 64 queries, from `first_query` on, to d_q.
 template <class T>
 __device__ __forceinline__ void add_to_d_q(float (&share)[32], const AttentionProblem<T>& problem, const Job& job,
                                            int first_query) {
-  for (float& value : share) value *= problem.rule.scale;
+  for (float& value : share) value *= kScalesEarly<T, Sweep::AllGradients> ? 1 : problem.rule.scale;
   first_query += warp() % 4 * 16;
   write_accumulator<T>(share, [&](int row, int column, uint4 values) {
     if (first_query + row < job.queries.y)
@@ -214,9 +234,10 @@ __device__ __forceinline__ uint32_t weighted(uint32_t weights, float low, float 
 
 // The same, transposed: d_v = weights' d_out and d_k = d_scores' q, summed over the query heads that share these keys.
 // The scores and the weights' gradient take turns in the same registers, which leaves room for wider tiles.
-template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, bool kQueries = false, class Stream>
+template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, Sweep kSweep, class Stream>
 __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem, const Job& job, Stream& stream) {
   constexpr int kStep = Stream::kStep;
+  constexpr bool kQueries = kSweep == Sweep::AllGradients;
   const auto statistics = [&](unsigned tile, int which, int i) {
     return *reinterpret_cast<const float2*>(stream.statistics(tile, which) + column_of(i));
   };
@@ -229,7 +250,10 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
   const auto v = stream.template left<1>();
   const ScoreMask<true, kStep> mask(job, problem.jobs.window);
   const int begin = uniform(job.begin), end = uniform(job.end);
+  const int first_key = job.first + 16 * warp();
   int first_query = begin;
+  unsigned first_kept = uniform((job.first_kept + KeptScores::tile(0, first_key, end)) * KeptScores::kOperands +
+                                KeptScores::operand(0, first_key));
   const auto weigh = [&](unsigned tile) {
     float even_slope = 0;
     adjust<kScores, true>(scores, problem.rule, job, first_query, [&](int i, float slope) {
@@ -237,7 +261,6 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
       even_slope = slope;
     });
     mask.apply(scores, first_query);
-    first_query = kQueries || first_query + kStep < end ? first_query + kStep : begin;
 #pragma unroll
     for (int i = 0; i < kStep / 2; i += 2) {
       const float2 log2_sum = statistics(tile, 0, i);
@@ -255,12 +278,13 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
     pack_all<T>(scores, weights);
     if constexpr (!kKeys) return;
     const auto centre = [&] {
+      const float scale = kScalesEarly<T, kSweep> ? problem.rule.scale : 1;
 #pragma unroll
       for (int i = 0; i < kStep / 2; i += 2) {
         const float2 along = statistics(tile, 1, i);
         const float2 slope = kScores == Scores::Capped ? unpack<half>(slopes[i / 2]) : float2{1, 1};
-        scores[i] = slope.x * (scores[i] - along.x);
-        scores[i + 1] = slope.y * (scores[i + 1] - along.y);
+        scores[i] = slope.x * (scores[i] * scale - along.x);
+        scores[i + 1] = slope.y * (scores[i + 1] * scale - along.y);
       }
     };
     stream.multiply(
@@ -273,17 +297,27 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
     for (int i = 0; i < kStep / 4; ++i) weights[i] = weighted<T>(weights[i], scores[2 * i], scores[2 * i + 1]);
     if constexpr (kQueries) {
       stream.pass_on(tile, weights);
-      if (first_query - kStep > begin) take_queries(tile - 1, first_query - 2 * kStep);
+      if (first_query > begin) take_queries(tile - 1, first_query - kStep);
     }
+    if constexpr (kSweep == Sweep::KeepingKeyGradient)
+      KeptScores::put(problem.kept_scores, first_kept + KeptScores::operand(first_query, 0), end - first_query,
+                      weights);
+  };
+  const auto settle_and_advance = [&](unsigned tile) {
+    settle(tile);
+    first_query += kStep;
+    if (kQueries || first_query < end) return;
+    first_query = begin;  // of the group's next head
+    first_kept += problem.jobs.kept_tiles * KeptScores::kOperands;
   };
   stream.sweep(
-      [&](unsigned tile) { score<T, kHead>(scores, k, stream.streamed(tile, 0)); }, weigh, settle,
+      [&](unsigned tile) { score<T, kHead>(scores, k, stream.streamed(tile, 0)); }, weigh, settle_and_advance,
       [&](unsigned tile) { mix<T, kHead>(d_k, weights, stream.streamed(tile, kKeys ? 0 : 1), job.first_slab); }, scores,
       d_k, weights);
   if constexpr (kQueries) take_queries(stream.last_tile(), first_query - kStep);
   if constexpr (kValues) write_head<T, kHead>(d_v, problem.results[1], job.keys, job);
   if constexpr (!kKeys) return;
-  finish_gradient<T, kHead>(d_k, problem, job);
+  finish_gradient<T, kHead, kScalesEarly<T, kSweep>>(d_k, problem, job);
   write_head<T, kHead>(d_k, problem.results[0], job.keys, job);
 }
 

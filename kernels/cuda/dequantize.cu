@@ -33,36 +33,13 @@ __device__ __forceinline__ void decode_share(const Frozen& matrix, Matrix<T> out
   });
 }
 
-// Writes B beside the weights, with zeros in the rows of other projections, or A below them.
-template <class T>
-__device__ void fold_adapters(const Adapters<T>& adapters, int rows, int depth, Matrix<T> out) {
-  const int first = blockIdx.x * 256 + threadIdx.x, step = gridDim.x * 256;
-  for (int p = 0; p < adapters.count; ++p) {
-    const auto& part = adapters.parts[p];
-    if (out.cols == depth) {
-      for (int i = first; i < adapters.rank * depth / 8; i += step) {
-        store_raw(out.at(rows + part.slot + i * 8 / depth, i * 8 % depth), load_raw(part.basis.data + i * 8));
-      }
-      continue;
-    }
-    for (int i = first; i < rows * adapters.rank / 8; i += step) {
-      const int row = i % rows, rank = i / rows * 8, own_row = row - part.column;
-      Eight values{};
-      if (own_row >= 0 && own_row < part.basis.cols) {
-        for (int j = 0; j < 8; ++j) values[j] = static_cast<float>(*part.basis.at(rank + j, own_row));
-      }
-      store(out.at(row, depth + part.slot + rank), values);
-    }
-  }
-}
-
 // blockIdx.y is 0 for the adapters, then one for each matrix.
 template <class T>
-__global__ void __launch_bounds__(256) dequantize_kernel(const __grid_constant__ FrozenStack stack,
-                                                         const __grid_constant__ Adapters<T> adapters, Matrix<T> out) {
+__global__ void __launch_bounds__(256)
+    dequantize_kernel(const __grid_constant__ FrozenStack stack, const __grid_constant__ Folding<T> folding) {
   follow_previous_kernel();
-  if (blockIdx.y == 0) return fold_adapters(adapters, stack.rows, stack.parts[0].cols, out);
-  decode_share(stack.parts[blockIdx.y - 1], out, blockIdx.x);
+  if (blockIdx.y > 0) return decode_share(stack.parts[blockIdx.y - 1], folding.out, blockIdx.x);
+  for (int adapter = 0; adapter < folding.adapters.count; ++adapter) folding.write(adapter);
 }
 
 // blockIdx.y is the expert. Each has few blocks, since in generation most have nothing to do.
@@ -81,11 +58,8 @@ __global__ void __launch_bounds__(256)
 
 void run(const ops::Dequantize& op, DType dtype) {
   const FrozenStack stack(op.matrices);
-  const int64_t folded = op.out.size() - int64_t{stack.rows} * stack.parts[0].cols;
-  const dim3 blocks =
-      op.adapters_only ? dim3(ceil_div(folded, 256 * 8))
-                       : dim3(ceil_div(int64_t{stack.tallest} * stack.parts[0].cols, kValuesPerBlock), stack.count + 1);
-  with_type(dtype, [&]<class T>(T) { launch(dequantize_kernel<T>, blocks, 256, 0, stack, op.adapters, op.out); });
+  const dim3 blocks(ceil_div(int64_t{stack.tallest} * stack.parts[0].cols, kValuesPerBlock), stack.count + 1);
+  with_type(dtype, [&]<class T>(T) { launch(dequantize_kernel<T>, blocks, 256, 0, stack, op.fold); });
 }
 
 void run(const ops::ExpandExperts& op, DType dtype) {

@@ -33,6 +33,37 @@ struct Adapters {
   uint32_t threshold;
 };
 
+// An ops::Fold.
+template <class T>
+struct Folding {
+  Folding(const ops::Fold& op)
+      : adapters(op.adapters), out(op.out), rows(op.rows()), depth(op.depth()), backward(op.backward) {}
+
+  __host__ __device__ int eights() const { return adapters.rank * (backward ? depth : rows) / 8; }  // of one adapter
+
+  // The blocks along x share it. B has zeros in the rows of other projections.
+  __device__ void write(int adapter) const {
+    const auto& part = adapters.parts[adapter];
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < eights(); i += gridDim.x * blockDim.x) {
+      if (backward) {
+        store_raw(out.at(rows + part.slot + i * 8 / depth, i * 8 % depth), load_raw(part.basis.data + i * 8));
+        continue;
+      }
+      const int row = i / (adapters.rank / 8), rank = i % (adapters.rank / 8) * 8, own_row = row - part.column;
+      Eight values{};
+      if (own_row >= 0 && own_row < part.basis.cols) {
+        for (int j = 0; j < 8; ++j) values[j] = static_cast<float>(*part.basis.at(rank + j, own_row));
+      }
+      store(out.at(row, depth + part.slot + rank), values);
+    }
+  }
+
+  Adapters<T> adapters;
+  Matrix<T> out;
+  int rows, depth;
+  bool backward;
+};
+
 // For the adapter's 8 columns from `column` on.
 __device__ __forceinline__ uint4 mask_of_eight(uint32_t row_key, int column, uint32_t threshold) {
   const auto pair = [&](int i) { return dropout_mask(row_key, column / 2 + i, threshold); };
@@ -83,7 +114,7 @@ struct Partials {
   int first_blocks[ops::kMaxStacked + 1];
 };
 
-// Adds up the partial sums into the op's outputs.
+// Adds up the partial sums into the op's outputs, and does its fold.
 void finish_projection(const ops::Project& op, const ops::Project::Tiling& tiling, DType dtype);
 
 }  // namespace floe::cuda

@@ -133,17 +133,21 @@ class PlainMultiplier {
 }  // namespace
 
 struct Multiplier::State {
+  // Given a workspace, Hopper's kernels deal out tiles by a counter there, and clearing it parts them from the kernel
+  // before. A large product that has the GPU to itself needs neither that nor a split of its depth.
+  uint64_t workspace_bytes(const Descriptors& product) const {
+    const bool fills_gpu =
+        kernel_architecture() == 90 && multiprocessors_for_transfers == 0 && product.outputs >= kManyOutputs;
+    return fills_gpu ? 0 : workspace.bytes();
+  }
+
   std::vector<cublasLtMatmulAlgo_t> candidates(Descriptors& product) const {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
     };
-    // Given a workspace, Hopper's kernels deal out tiles by a counter there, and clearing it parts them from the kernel
-    // before. A large product that has the GPU to itself needs neither that nor a split of its depth.
-    const bool fills_gpu =
-        kernel_architecture() == 90 && multiprocessors_for_transfers == 0 && product.outputs >= kManyOutputs;
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(fills_gpu ? 0 : workspace.bytes()));
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(product));
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     for (const auto operand :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -212,7 +216,7 @@ void Multiplier::run(const ops::Matmul& op) {
   const auto attempt = [&](const cublasLtMatmulAlgo_t& algorithm) {
     return cublasLtMatmul(state_->handle, &product.product, &alpha, op.w.data, &product.w, op.x.data, &product.x, &beta,
                           op.addend ? op.addend.data : op.out.data, &product.addend, op.out.data, &product.out,
-                          &algorithm, state_->workspace.data, state_->workspace.bytes(), stream());
+                          &algorithm, state_->workspace.data, state_->workspace_bytes(product), stream());
   };
   contest.run(tune, [&](const cublasLtMatmulAlgo_t& algorithm) {
     const cublasStatus_t status = attempt(algorithm);

@@ -115,12 +115,17 @@ __device__ __forceinline__ float4 add_partials(const float* first, int64_t step,
   return sum;
 }
 
-// Four sums per thread: of an adapter's projection where blockIdx.z is 0, and of its gradient where it is 1.
+// Along blockIdx.z, those that there are of an adapter's projection, gradient and fold. A thread takes four sums.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     finish_project_kernel(const __grid_constant__ Adapters<T> adapters, const __grid_constant__ Partials partials,
-                          float scale, Matrix<T> projected, Matrix<T> kept) {
+                          float scale, Matrix<T> projected, Matrix<T> kept,
+                          const __grid_constant__ Folding<T> folding) {
   follow_previous_kernel();
+  if (folding.adapters.count > 0 && blockIdx.z == gridDim.z - 1) {
+    for (int adapter = blockIdx.y; adapter < folding.adapters.count; adapter += gridDim.y) folding.write(adapter);
+    return;
+  }
   const auto& part = adapters.parts[blockIdx.y];
   const int index = (blockIdx.x * kThreads + threadIdx.x) * 4, rank = adapters.rank;
   if (projected && blockIdx.z == 0) {
@@ -170,8 +175,11 @@ void finish_projection(const ops::Project& op, const ops::Project::Tiling& tilin
   const bool projects = static_cast<bool>(op.projected), accumulates = static_cast<bool>(op.coefficients);
   const int64_t sums = op.adapters.rank() * std::max(projects ? op.x.rows : 0, accumulates ? tiling.widest : 0);
   with_type(dtype, [&]<class T>(T) {
-    launch(finish_project_kernel<T>, dim3(ceil_div(sums, 4 * kThreads), op.adapters.size(), projects + accumulates),
-           kThreads, 0, op.adapters, Partials(op, tiling), op.scale, op.projected, op.kept);
+    const Folding<T> folding(op.fold);
+    const dim3 blocks(ceil_div(std::max<int64_t>(sums / 4, folding.eights()), kThreads), op.adapters.size(),
+                      projects + accumulates + !op.fold.adapters.empty());
+    launch(finish_project_kernel<T>, blocks, kThreads, 0, op.adapters, Partials(op, tiling), op.scale, op.projected,
+           op.kept, folding);
   });
 }
 

@@ -54,6 +54,28 @@ struct AttentionBackward {
   Attention forward;
   Tensor d_out, d_q, d_k, d_v;
   Tensor rope_frequencies;  // optional: also takes d_q and d_k back through Rope, with positions from 0
+  Tensor kept_scores;       // optional: [kept_rows(), KeptTile::kQueries]. With it, Hopper finds d_scores only once
+
+  struct KeptTile {
+    static constexpr int kQueries = 128, kKeys = 64, kHeadSize = 128;
+  };
+  // A sequence's tiles start where those of as many rows of the longest would end.
+  int64_t kept_tiles_of_head() const {
+    const Spans& spans = forward.queries;
+    return (forward.q.rows / KeptTile::kQueries + spans.ranges.rows) *
+           (ceil_div(spans.longest, KeptTile::kQueries) + 1);
+  }
+  // 0 if the op has no use for them.
+  int64_t kept_rows() const {
+    constexpr int64_t kMostRows = 1 << 25;  // 8 GiB
+    const Scoring& scoring = forward.scoring;
+    const bool whole_triangle = forward.causal && forward.queries.total == forward.keys.total &&
+                                (scoring.window == 0 || scoring.window >= forward.keys.longest);
+    const bool suits =
+        whole_triangle && forward.head_size == KeptTile::kHeadSize && scoring.soft_cap == 0 && !scoring.bias;
+    const int64_t rows = forward.heads() * kept_tiles_of_head() * KeptTile::kKeys;
+    return suits && rows <= kMostRows ? rows : 0;
+  }
 };
 
 // In `pairs`, each head is followed by its gate. Copies the heads out, or if `backward`, in.

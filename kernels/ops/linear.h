@@ -59,16 +59,23 @@ struct Dropout {
   uint32_t threshold = 0;
 };
 
-// The stacked matrices W [n, k] at the compute type, with adapters beside them, so that one product does both:
-//   Forward   out = [W | B]   [n, k + slots]
-//   Backward  out = [W ; A]   [n + slots, k]
-struct Dequantize {
-  enum class Fold : uint8_t { Forward, Backward };
-  std::span<const QuantMatrix> matrices;
+// Writes adapters beside the stacked matrices W [n, k], so that one product does both:
+//   forward   out = [W | B]   [n, k + slots]
+//   backward  out = [W ; A]   [n + slots, k]
+struct Fold {
   Tensor out;
-  Fold fold = Fold::Forward;
   LowRanks adapters;
-  bool adapters_only = false;  // `out` holds W already
+  bool backward = false;
+
+  int64_t slots() const { return adapters.size() * adapters.rank(); }
+  int64_t rows() const { return out.rows - (backward ? slots() : 0); }
+  int64_t depth() const { return out.cols - (backward ? 0 : slots()); }
+};
+
+// Writes W too, at the compute type.
+struct Dequantize {
+  std::span<const QuantMatrix> matrices;
+  Fold fold;
 };
 
 // out = x w' + bias + addend, or with w as it is if `backward`.
@@ -119,6 +126,7 @@ struct Project {
   float scale = 1;
   Tensor projected, kept, coefficients;  // [tokens, slots]
   Tensor workspace;                      // F32 [1, tiling().workspace]
+  Fold fold;  // optional: readies expanded weights for the product, with no launch of its own
 
   // A GPU block covers row_tiles x column_tiles square tiles and writes partial sums, added later in a fixed order.
   struct Tiling {

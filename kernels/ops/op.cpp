@@ -169,15 +169,15 @@ Work work_of(const PackScales& op) {
   return {"load", bytes_of(op.scales)};
 }
 
+void check_fold(const Fold& fold) {
+  check_adapters(fold.adapters, fold.backward ? fold.depth() : fold.rows(), fold.slots());
+}
+
 Work work_of(const Dequantize& op) {
   const Stack stack = stack_of(op.matrices);
-  const bool forward = op.fold == Dequantize::Fold::Forward;
-  FLOE_CHECK(forward ? op.out.rows == stack.rows : op.out.cols == stack.cols);
-  const int64_t slots = op.out.rows + op.out.cols - stack.rows - stack.cols;
-  FLOE_CHECK(slots == op.adapters.size() * op.adapters.rank());
-  const double elements = check_adapters(op.adapters, forward ? stack.rows : stack.cols, slots);
-  if (op.adapters_only) return {"adapter, folded", 2 * elements * static_cast<double>(size_of(op.out.dtype))};
-  return {"dequantise", stack.bytes + bytes_of(op.out)};
+  FLOE_CHECK(op.fold.rows() == stack.rows && op.fold.depth() == stack.cols);
+  check_fold(op.fold);
+  return {"dequantise", stack.bytes + bytes_of(op.fold.out)};
 }
 
 Work work_of(const CodeRows& op) {
@@ -235,6 +235,7 @@ Work work_of(const Project& op, bool in_strips = false) {
   const Tensor& narrow = op.projected ? op.projected : op.coefficients;
   FLOE_CHECK(narrow.rows == op.x.rows && absent_or_like(op.kept, narrow) && absent_or_like(op.coefficients, narrow));
   const double elements = check_adapters(op.adapters, op.x.cols, narrow.cols);
+  check_fold(op.fold);
   if (op.x.rows == 0) return {};
   FLOE_CHECK(op.workspace.size() >= (in_strips ? op.strip_tiling() : op.tiling()).workspace);
   int64_t columns = 0;
@@ -321,8 +322,12 @@ Work work_of(const AttentionBackward& op) {
   FLOE_CHECK(op.d_out.shaped_like(forward.q) && op.d_q.shaped_like(forward.q));
   FLOE_CHECK(op.d_k.shaped_like(forward.k) && op.d_v.shaped_like(forward.k));
   FLOE_CHECK(!op.rope_frequencies || is_list(op.rope_frequencies, DType::F32, forward.head_size / 2));
+  FLOE_CHECK(!op.kept_scores || op.kept_scores.shaped(op.kept_rows(), AttentionBackward::KeptTile::kQueries));
   const Work work = work_of(forward);
-  return {"attention backward", 2 * work.bytes, 2.5 * work.flops, forward.head_size > 64 ? 355e12 : 315e12};
+  return {"attention backward", 2 * work.bytes, 2.5 * work.flops,
+          op.kept_scores           ? 400e12
+          : forward.head_size > 64 ? 355e12
+                                   : 315e12};
 }
 
 Work work_of(const SplitHeads& op) {

@@ -58,12 +58,17 @@ void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, c
   rig.keep(op.out);
   if (shape.joins) rig.keep(kv);
   if (!shape.backward || kind.scoring.scale > 1) return;  // a sharp softmax's gradient is all rounding
-  const ops::AttentionBackward backward{op,
-                                        rig.random(queries.total, width),
-                                        rig.blank(queries.total, width, 8),
-                                        rig.blank(keys.total, key_width),
-                                        rig.blank(keys.total, key_width),
-                                        shape.causal ? rig.floats(1, head_size / 2, 0.5F, true) : Tensor{}};
+  ops::AttentionBackward backward{op,
+                                  rig.random(queries.total, width),
+                                  rig.blank(queries.total, width, 8),
+                                  rig.blank(keys.total, key_width),
+                                  rig.blank(keys.total, key_width),
+                                  shape.causal ? rig.floats(1, head_size / 2, 0.5F, true) : Tensor{}};
+  rig.backend.run(backward);
+  for (const Tensor& output : {backward.d_q, backward.d_k, backward.d_v}) rig.keep(output);
+  if (backward.kept_rows() == 0) return;
+  backward.kept_scores = rig.blank(backward.kept_rows(), ops::AttentionBackward::KeptTile::kQueries);
+  for (Tensor* output : {&backward.d_q, &backward.d_k, &backward.d_v}) *output = rig.blank(output->rows, output->cols);
   rig.backend.run(backward);
   for (const Tensor& output : {backward.d_q, backward.d_k, backward.d_v}) rig.keep(output);
 }
@@ -78,7 +83,7 @@ void add_attention_trials(const AddTrial& add) {
       {{333, 200}, {333, 200}, 3, 3, false, true},
       {{130, 1, 329, 64}, {200, 577, 3, 700}, 16, 16, false, true},
       {{70, 200}, {1700, 90}, 2, 2, false, true},  // too many keys for one sweep
-      {{7, 70}, {1500, 1500}, 2, 2, false, true},
+      {{7, 64}, {1500, 1500}, 2, 2, false, true},  // few queries
       {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false, true},
       {{1, 1, 1}, {517, 1, 30}, 6, 2, true, false},
       {{1, 1, 1}, {64, 1, 193}, 6, 2, true, false, true}};

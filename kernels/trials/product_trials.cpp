@@ -13,16 +13,8 @@ void try_quantising(const AddTrial& add) {
       const std::array stack{rig.quantised(format, 264, 200), rig.quantised(format, 24, 200),
                              rig.quantised({Quant::Int8}, 40, 200)};
       const Tensor beside = rig.blank(328, 216, 8), below = rig.blank(344, 200);
-      rig.backend.run(
-          ops::Dequantize{stack, beside, ops::Dequantize::Fold::Forward, rig.adapters(8, {{0, 264}, {288, 40}})});
-      rig.backend.run(
-          ops::Dequantize{stack, below, ops::Dequantize::Fold::Backward, rig.adapters(8, {{0, 200}, {0, 200}})});
-      rig.keep(beside);
-      rig.keep(below);
-      rig.backend.run(
-          ops::Dequantize{stack, beside, ops::Dequantize::Fold::Forward, rig.adapters(16, {{264, 24}}), true});
-      rig.backend.run(
-          ops::Dequantize{stack, below, ops::Dequantize::Fold::Backward, rig.adapters(16, {{0, 200}}), true});
+      rig.backend.run(ops::Dequantize{stack, {beside, rig.adapters(8, {{0, 264}, {288, 40}})}});
+      rig.backend.run(ops::Dequantize{stack, {below, rig.adapters(8, {{0, 200}, {0, 200}}), true}});
       rig.keep(beside);
       rig.keep(below);
     });
@@ -131,9 +123,12 @@ void try_adapter_products(const AddTrial& add) {
             op.projected = rig.blank(rows, 2 * rank, 8);
             op.kept = rig.blank(rows, 2 * rank);
           }
+          if (mode == 0) op.fold = {rig.random(328, 200 + 2 * rank, 1, 8), rig.adapters(rank, {{0, 264}, {288, 40}})};
+          if (mode == 4) op.fold = {rig.random(40 + 2 * rank, 1416), rig.adapters(2 * rank, {{0, 1416}}), true};
           op.workspace = rig.arena.take(DType::F32, 1, op.tiling().workspace);
           rig.backend.run(op);
-          for (const Tensor& output : {op.projected, op.kept, adapters[0].gradient, adapters[1].gradient}) {
+          for (const Tensor& output :
+               {op.projected, op.kept, op.fold.out, adapters[0].gradient, adapters[1].gradient}) {
             if (output) rig.keep(output);
           }
         }

@@ -17,16 +17,21 @@ class Stem final : public Layer {
                 builder.tensor("model.encoder.conv2.bias", {width_}), 2},
         positions_(builder.tensor("model.encoder.embed_positions.weight", {frames_, width_})) {}
 
-  // A clip at a time, so that the host readies the next one while the device works.
+  // A few clips at a time, so that the host readies the next ones while the device works.
   void output(const Pass& pass, const Flow&, const std::any&, const Flow& out) const override {
-    for (int64_t clip = 0; clip < out.hidden.rows / frames_; ++clip) {
+    constexpr int64_t kClipsAtOnce = 4;
+    const int64_t clips = out.hidden.rows / frames_, mel_frames = 2 * frames_;
+    for (int64_t first = 0; first < clips; first += kClipsAtOnce) {
       const Arena::Scope scope(pass.scratch);
-      const Tensor mel = pass.take(pass.scratch, 2 * frames_, mel_bins_),
-                   wide = pass.take(pass.scratch, 2 * frames_, width_);
-      if (const ClipFeatures& read = pass.batch.features[clip])
-        pass.backend.upload(pass.backend.await_input(read), mel);
+      const int64_t count = std::min(kClipsAtOnce, clips - first);
+      const Tensor mel = pass.take(pass.scratch, count * mel_frames, mel_bins_),
+                   wide = pass.take(pass.scratch, count * mel_frames, width_);
+      for (int64_t clip = 0; clip < count; ++clip) {
+        if (const ClipFeatures& read = pass.batch.features[first + clip])
+          pass.backend.upload(pass.backend.await_input(read), mel.row_range(clip * mel_frames, mel_frames));
+      }
       convolve(pass, first_, mel, wide);
-      convolve(pass, second_, wide, out.hidden.row_range(clip * frames_, frames_));
+      convolve(pass, second_, wide, out.hidden.row_range(first * frames_, count * frames_));
     }
     pass.run(ops::GatherRows{pass.weights[positions_], pass.batch.encoder.positions, out.hidden, true});
   }
@@ -37,9 +42,9 @@ class Stem final : public Layer {
     int64_t step = 1;
   };
 
-  static void convolve(const Pass& pass, const Convolution& convolution, const Tensor& x, const Tensor& y) {
+  void convolve(const Pass& pass, const Convolution& convolution, const Tensor& x, const Tensor& y) const {
     const Tensor windows = pass.take(pass.scratch, y.rows, 3 * x.cols);
-    pass.run(ops::Unfold{x, x.rows, convolution.step, windows});
+    pass.run(ops::Unfold{x, 2 * frames_, convolution.step, windows});
     pass.run(ops::Matmul{windows, pass.weights[convolution.weight], y, false, pass.weights[convolution.bias]});
     pass.run(ops::Activate{ops::Activation::Gelu, y, y});
   }

@@ -50,6 +50,10 @@ void AttentionCore::backward(const Pass& pass, const Rows& rows, const Saved& sa
   const Linear::Operand dy = output_.linear.backward(pass, rows, saved.result.kept, d_product, wanted.d_out);
   pass.project(output_.linear.a_projection(pass, rows, saved.result.wide, dy));
   if (saved.gates) pass.run(ops::GateHeads{saved.gates, saved.attention.out, wanted.d_out, head_size_, d_gates});
+  // A micro-batch with more sequences than the planner's may not have the room.
+  const int64_t kept_rows = wanted.kept_rows(), kept_columns = ops::AttentionBackward::KeptTile::kQueries;
+  if (pass.keeps_scores && kept_rows > 0 && kept_rows * kept_columns * size_of(d_out.dtype) <= pass.scratch.room())
+    wanted.kept_scores = pass.take(pass.scratch, kept_rows, kept_columns);
   pass.run(wanted);
 }
 

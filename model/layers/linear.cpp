@@ -40,15 +40,19 @@ ops::Project Linear::forward_projection(const Pass& pass, const Rows& rows, cons
           .dropout = terms_.low_rank.mask(rows),
           .scale = terms_.low_rank.scale_for(rows),
           .projected = x.wide.columns(in(), spare()),
-          .kept = x.kept.low_rank};
+          .kept = x.kept.low_rank,
+          .fold = pass.weights.ready_fold(frozen_, false, terms_.low_rank.b_parts(pass), x.kept.weights)};
 }
 
 ops::Project Linear::b_projection(const Pass& pass, const Rows& rows, const Operand& dy) const {
+  const ops::LowRanks folded =
+      terms_.low_rank.mask(rows).token_keys ? ops::LowRanks{} : terms_.low_rank.a_parts(pass, rows);
   return {.x = dy.wide,
           .adapters = terms_.low_rank.b_parts(pass),
           .scale = terms_.low_rank.scale_for(rows),
           .projected = dy.wide.columns(out(), spare()),
-          .coefficients = dy.kept.low_rank};
+          .coefficients = dy.kept.low_rank,
+          .fold = pass.weights.ready_fold(frozen_, true, folded, dy.kept.weights)};
 }
 
 ops::Project Linear::a_projection(const Pass& pass, const Rows& rows, const Tensor& x, const Operand& dy) const {
@@ -164,15 +168,14 @@ void Linear::product(const Pass& pass, const Operand& x, const Tensor& y, const 
   }
   if (pass.weights.in_eight_bits(frozen_))
     return multiply_coded(pass, x, false, bias, {x.kept.low_rank, b, {}, y, addend});
-  const Tensor w = pass.weights.expanded(frozen_, ops::Dequantize::Fold::Forward, b, x.kept.weights, pass.scratch);
+  const Tensor w = pass.weights.expanded(frozen_, false, b, x.kept.weights, pass.scratch);
   pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias, addend});
 }
 
 void Linear::multiply_back(const Pass& pass, const Operand& dy, const ops::LowRanks& folded, const Tensor& dx,
                            const Tensor& addend) const {
   const Arena::Scope scope(pass.scratch);
-  const Tensor w =
-      pass.weights.expanded(frozen_, ops::Dequantize::Fold::Backward, folded, dy.kept.weights, pass.scratch);
+  const Tensor w = pass.weights.expanded(frozen_, true, folded, dy.kept.weights, pass.scratch);
   pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, dx, true, {}, addend});
 }
 

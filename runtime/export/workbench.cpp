@@ -35,7 +35,7 @@ QuantMatrix Workbench::load(const WeightSource& source, const Projection& projec
 Tensor Workbench::values_of(const QuantMatrix& matrix) {
   if (matrix.format.quant == Quant::None) return matrix.codes;
   const Tensor values = results_.take(DType::F32, matrix.rows, matrix.cols);
-  backend_->run(ops::Dequantize{{&matrix, 1}, values});
+  backend_->run(ops::Dequantize{{&matrix, 1}, {values}});
   return values;
 }
 

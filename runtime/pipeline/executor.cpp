@@ -39,6 +39,7 @@ Executor::Executor(const Stage& stage, const Placement& placement, const Capacit
     : stage_(stage),
       shape_(placement.shape),
       capacity_(capacity),
+      keeps_scores_(placement.keeping_scores.contains(stage.index)),
       fixed_(arena_for(kFixed)),
       replay_(arena_for(kReplay)),
       scratch_(arena_for(kScratch)) {
@@ -113,7 +114,8 @@ void Executor::compute(const Run& run, const Task& task) {
                   .parameters = parameters,
                   .working = run.reference ? parameters.reference : parameters.working,
                   .gradients = run.backward ? parameters.gradients : Tensor{},
-                  .expert_loads = stage_.expert_loads};
+                  .expert_loads = stage_.expert_loads,
+                  .keeps_scores = keeps_scores_};
   if (task.backward) return lane.slice.backward(pass, replay_, slot.tape, boxes_[kBackwardIn], boxes_[kBackwardOut]);
 
   if (run.micro_batches[task.micro_batch].count(Stream::Text) == 0) return;  // a group that has finished generating

@@ -81,6 +81,7 @@ class Executor {
   const Stage& stage_;
   PipelineShape shape_;
   Capacity capacity_;
+  bool keeps_scores_;
   Arena fixed_, replay_, scratch_;
   std::vector<Lane> lanes_;  // by round
   std::array<Tensor, 4> boxes_;

@@ -14,6 +14,7 @@ struct Placement {
   std::set<int> expanded;        // layers that also hold their weights as products read them
   std::set<int> held;            // recomputed layers that expand their weights once for the replay and backward
   std::set<int> offloaded;       // layers whose weights wait on the host
+  std::set<int> keeping_scores;  // stages whose attention has room for its scores' gradient
   bool parks = false;            // whether recomputed blocks' inputs wait on the host
   int64_t chunk_rows = 16'384;   // the most that a row-wise layer takes at once, where nothing of it is kept
 

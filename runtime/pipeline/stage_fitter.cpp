@@ -121,12 +121,20 @@ void StageFitter::hold_replayed_weights(Plan& plan, int stage) const {
   measure(plan, stage);
 }
 
+// That changes d_q's last bits, which --deterministic must not let depend on how much memory is free.
+void StageFitter::keep_scores(Plan& plan, int stage) const {
+  if (machine_.architecture != 90 || options_.deterministic) return;
+  plan.placement.keeping_scores.insert(stage);
+  if (!measure(plan, stage)) plan.placement.keeping_scores.erase(stage);
+}
+
 void StageFitter::expand_weights(Plan& plan, int stage) const {
   Placement& placement = plan.placement;
   const std::vector<int> layers = placement.layers_of(stage);
   if (std::ranges::any_of(layers, [&](int layer) { return placement.offloaded.contains(layer); })) return;
   if (std::ranges::any_of(layers, [&](int layer) { return placement.recomputed[layer]; }))
     return hold_replayed_weights(plan, stage);
+  keep_scores(plan, stage);  // first, since a byte saves more there
   const auto fits_with = [&](size_t count) {
     for (const int layer : layers) placement.expanded.erase(layer);
     placement.expanded.insert(layers.begin(), layers.begin() + static_cast<ptrdiff_t>(count));

@@ -17,8 +17,9 @@ class StageFitter {
   bool measure(Plan& plan, int stage) const;
   // Chooses what is recomputed and what is offloaded.
   void fit(Plan& plan, int stage) const;
-  // Expands as many layers' weights as fit. Where blocks are recomputed, it only holds each one's from its replay to
-  // its backward pass, and where they are offloaded it does nothing.
+  // Makes room for attention's kept scores, then expands as many layers' weights as fit. Where blocks are recomputed,
+  // it only holds each one's weights from its replay to its backward pass, and where they are offloaded it does
+  // nothing.
   void expand_weights(Plan& plan, int stage) const;
 
  private:
@@ -29,6 +30,7 @@ class StageFitter {
   void choose_recomputation(Plan& plan, int stage) const;
   void offload_blocks(Plan& plan, int stage, size_t count) const;
   void hold_replayed_weights(Plan& plan, int stage) const;
+  void keep_scores(Plan& plan, int stage) const;
 
   const Blueprint& blueprint_;
   const Machine& machine_;

@@ -28,7 +28,7 @@ RoundTrip quantize_and_back(QuantFormat format, const std::vector<float>& values
   backend->upload(values.data(), dense);
   backend->run(ops::Quantize{dense, matrix, 0, scales});
   if (format.packed_scales) backend->run(ops::PackScales{scales, matrix});
-  backend->run(ops::Dequantize{{&matrix, 1}, dense});
+  backend->run(ops::Dequantize{{&matrix, 1}, {dense}});
   RoundTrip result{std::vector<uint8_t>(matrix.codes.bytes()), backend->download_floats(dense)};
   backend->download(matrix.codes, result.codes.data());
   return result;

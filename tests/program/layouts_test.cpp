@@ -96,6 +96,17 @@ TEST_SUITE("gpu" * doctest::skip(gpu_count() == 0)) {
     check_same_as(alone, "--pp 2", 4, 2e-3);
   }
 
+  TEST_CASE_FIXTURE(SmallTraining, "GPU: heads of 128 follow the CPU's run, whether or not their scores are kept") {
+    use_llama(8, R"({"head_dim": 128, "max_position_embeddings": 512})");
+    data = folder.write("long.jsonl", token_rows(8, 500));
+    common = "--batch-size 4 --max-steps 3";
+    const auto on_cpu = train();
+    for (const char* flags : {"", "--micro-batch-size 1", "--expand-weights none"})
+      check_same_as(on_cpu, fmt::format("--device cuda {}", flags), 1, 5e-3);
+    common += " --device cuda --deterministic";
+    CHECK(adapter_values(train()) == adapter_values(train("--expand-weights none")));
+  }
+
   TEST_CASE_FIXTURE(SmallTraining, "GPU: fp16 with loss scaling follows the CPU's run, on any ranks") {
     use_llama(8);
     common = "--batch-size 8 --max-steps 4";

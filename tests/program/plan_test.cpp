@@ -72,6 +72,24 @@ TEST_CASE("plan: memory that recomputation does not need keeps weights expanded"
   CHECK(plan_json(job + "12GiB --expand-weights all").at("fits") == false);
 }
 
+TEST_CASE("plan: on Hopper, spare memory keeps attention's scores, unless runs must repeat") {
+  const auto kept_bytes = [](const std::string& flags) {
+    const auto peak_with = [&](const std::string& more) -> int64_t {
+      return plan_json("--shape llama-2-7b --batch-size 4 --gpu-memory 44GiB " + flags + more)
+          .at("stages")
+          .at(0)
+          .at("peak_bytes");
+    };
+    return peak_with("") - peak_with(" --deterministic");
+  };
+  const int64_t kept = kept_bytes("--gpu-type h100");
+  CHECK(kept > 0);
+  CHECK(kept < int64_t{1} << 30);
+  for (const char* flags :
+       {"--gpu-type a100", "--gpu-type h100 --expand-weights none", "--gpu-type h100 --recompute full"})
+    CHECK(kept_bytes(flags) == 0);
+}
+
 TEST_CASE("plan: a replayed block's weights are held for its backward pass only where that fits") {
   const std::string job = "--shape llama-2-7b --batch-size 1 --recompute full --offload none --gpu-memory ";
   const nlohmann::json least = plan_json(job + "44GiB --expand-weights none"), ample = plan_json(job + "44GiB");
