@@ -64,7 +64,8 @@ void launch_sweep(const ops::AttentionBackward& op) {
                                .window = ScoreRule(forward).window,
                                .kept_tiles = static_cast<int>(op.kept_tiles_of_head()),
                                .causal = forward.causal},
-                              {kOwnsKeys ? op.d_k : query_result, op.d_v, op.d_q},
+                              kSweep == Sweep::AllGradients ? tensor_map(op.d_q, 16) : CUtensorMap{},
+                              {kOwnsKeys ? op.d_k : query_result, op.d_v},
                               op.rope_frequencies.row<float>(),
                               ScoreRule(forward),
                               reinterpret_cast<uint4*>(op.kept_scores.data)};

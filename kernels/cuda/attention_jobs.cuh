@@ -42,9 +42,8 @@ struct Slabs {
 struct AttentionTiling {
   constexpr __host__ __device__ int rows() const { return 64 * groups; }
   constexpr __host__ __device__ int threads() const { return 128 * (groups + hopper); }  // one more feeds the rest
-  constexpr __host__ __device__ int blocks() const {
-    return sweep == Sweep::ShortForward ? 2 : 1;
-  }  // on a multiprocessor
+  // That share a multiprocessor.
+  constexpr __host__ __device__ int blocks() const { return sweep == Sweep::ShortForward ? 2 : 1; }
   constexpr __host__ __device__ int scored() const {
     return sweep == Sweep::KeptQueryGradient ? 0 : is_forward(sweep) ? 1 : 2;
   }
@@ -66,8 +65,8 @@ struct AttentionTiling {
   // Where there is room, the next job's own rows arrive during this one.
   constexpr __host__ __device__ int own_slots() const { return hopper && head_size <= 64 ? 2 : 1; }
 
-  // Shared memory: own matrices, each streamed matrix's slots, two for all groups' d_scores, the statistics' slots, and
-  // Hopper's barriers.
+  // Shared memory: own matrices, each streamed matrix's slots, two for all groups' d_scores and one for their d_q, the
+  // statistics' slots, and Hopper's barriers.
   constexpr __host__ __device__ int own_bytes() const { return rows() * width() * 2; }
   constexpr __host__ __device__ int tile_bytes() const { return step * width() * 2; }
   constexpr __host__ __device__ int slots_start(int which) const {
@@ -76,7 +75,7 @@ struct AttentionTiling {
     return own * own_bytes() + ((which > 0 ? slots(0) : 0) + (which > 1 ? slots(1) : 0)) * tile_bytes();
   }
   constexpr __host__ __device__ int statistics_start() const {
-    return slots_start(2) + (sweep == Sweep::AllGradients ? 2 * rows() * step * 2 : 0);
+    return slots_start(2) + (sweep == Sweep::AllGradients ? 3 * rows() * step * 2 : 0);
   }
   constexpr __host__ __device__ int tiles_end() const {
     return statistics_start() + (owns_keys(sweep) ? stages * step * 8 : 0);
@@ -107,6 +106,7 @@ constexpr __host__ __device__ AttentionTiling attention_tiling(int architecture,
   if (forward) return {sweep, head_size, true, wide ? 2 : 3, 128, wide ? 2 : 3, wide ? 1 : 0};
   if (sweep == Sweep::KeptQueryGradient) return {sweep, head_size, true, 2, KeptScores::kKeys, 6, 0};
   if (sweep == Sweep::QueryGradient) return {sweep, head_size, true, wide ? 2 : 3, 64, wide ? 3 : 4, wide ? 2 : 1};
+  if (sweep == Sweep::AllGradients) return {sweep, head_size, true, 3, 64, 3, 1};
   return {sweep, head_size, true, wide ? 2 : 3, wide ? 96 : 64, wide ? 2 : 4, wide ? 0 : 1};
 }
 

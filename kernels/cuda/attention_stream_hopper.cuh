@@ -29,6 +29,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
     } else {
       if constexpr (kTrades) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
       TileStream().work(jobs, body);
+      if (kSweep == Sweep::AllGradients) await_stores();
     }
   }
 
@@ -97,6 +98,26 @@ class TileStream : public TileSlots<kSweep, kHead> {
     shared().passed_free[tile % 2].arrive_as_warp();
     return true;
   }
+
+  // Adds a warp's 16 rows of that to the sum at `corner`, in the background.
+  template <class T>
+  static __device__ __forceinline__ void add_to_sum(const float (&d_q)[kHead / 2], const CUtensorMap& sum,
+                                                    Corner corner) {
+    const Tile<Slots::kRows> place = beside_tiles(2);
+    await_stores();
+    __syncwarp();
+#pragma unroll
+    for (int column = 0; column < kHead; column += 16) {
+      const float* own = d_q + column / 2;
+      place.put_left(
+          16 * warp(), column,
+          {pack<T>(own[0], own[1]), pack<T>(own[2], own[3]), pack<T>(own[4], own[5]), pack<T>(own[6], own[7])});
+    }
+    publish_shared();
+    __syncwarp();
+    if (lane() == 0) add_box(sum, corner.row, corner.head * kHead, place.at(16 * warp(), 0));
+    __syncwarp();
+  }
   __device__ __forceinline__ unsigned last_tile() const { return end_tile_ - 1; }
 
   // weigh() overlaps mix(), so it must leave that product's registers as they are.
@@ -154,9 +175,10 @@ class TileStream : public TileSlots<kSweep, kHead> {
   static __device__ __forceinline__ Barrier& own_free(unsigned turn) { return shared().own_free[turn % kOwnSlots]; }
   static __device__ __forceinline__ Job& job_of(unsigned turn) { return shared().jobs[turn % (kOwnSlots + 1)]; }
 
-  static __device__ __forceinline__ Tile<Slots::kRows> passed(unsigned tile) {
-    return {shared_base() + tiling().slots_start(2) + tile % 2 * Tile<Slots::kRows>::kPanelBytes};
+  static __device__ __forceinline__ Tile<Slots::kRows> beside_tiles(unsigned index) {
+    return {shared_base() + tiling().slots_start(2) + index * Tile<Slots::kRows>::kPanelBytes};
   }
+  static __device__ __forceinline__ Tile<Slots::kRows> passed(unsigned tile) { return beside_tiles(tile % 2); }
 
   static __device__ __forceinline__ void acquire(unsigned tile) { shared().full[tile % kStages].wait(tile / kStages); }
   static __device__ __forceinline__ void release(unsigned tile) { shared().free[tile % kStages].arrive_as_warp(); }

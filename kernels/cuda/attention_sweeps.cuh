@@ -13,7 +13,8 @@ namespace floe::cuda {
 template <class T>
 struct AttentionProblem {
   AttentionJobs jobs;
-  Matrix<T> results[3];  // out; d_q; or d_k, d_v and d_q
+  CUtensorMap d_q_sum;   // for AllGradients
+  Matrix<T> results[2];  // out; d_q; or d_k and d_v
   const float* rope_frequencies;
   ScoreRule rule;
   uint4* kept_scores;
@@ -208,19 +209,6 @@ __device__ __forceinline__ void kept_query_gradient(const AttentionProblem<T>& p
   write_head<T, kHead>(d_q, problem.results[0], job.queries, job);
 }
 
-// Adds a group's share of the gradient of 64 queries, from `first_query` on, to d_q.
-template <class T>
-__device__ __forceinline__ void add_to_d_q(float (&share)[32], const AttentionProblem<T>& problem, const Job& job,
-                                           int first_query) {
-  for (float& value : share) value *= kScalesEarly<T, Sweep::AllGradients> ? 1 : problem.rule.scale;
-  first_query += warp() % 4 * 16;
-  write_accumulator<T>(share, [&](int row, int column, uint4 values) {
-    if (first_query + row < job.queries.y)
-      add_atomically(problem.results[2].at(job.queries.x + first_query + row, job.head * 64 + column), values);
-  });
-  __syncwarp();
-}
-
 // A pair of gradients times their weights. bf16 multiplies them packed; fp16 might overflow before they are weighted.
 template <class T>
 __device__ __forceinline__ uint32_t weighted(uint32_t weights, float low, float high) {
@@ -271,7 +259,10 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
   // A tile's d_q is put off by one, so that the other groups are seldom waited for.
   const auto take_queries = [&](unsigned tile, int tile_query) {
     if constexpr (kQueries) {
-      if (stream.template mix_passed<T>(tile, scores)) add_to_d_q(scores, problem, job, tile_query);
+      if (!stream.template mix_passed<T>(tile, scores)) return;
+      for (float& value : scores) value *= kScalesEarly<T, kSweep> ? 1 : problem.rule.scale;
+      // Rows past the sequence's end are zeros.
+      stream.template add_to_sum<T>(scores, problem.d_q_sum, {job.queries.x + tile_query + warp() % 4 * 16, job.head});
     }
   };
   const auto settle = [&](unsigned tile) {

@@ -85,19 +85,6 @@ __device__ __forceinline__ float4 operator+(float4 a, float4 b) { return {a.x + 
 
 __device__ __forceinline__ uint4 load_raw(const void* at) { return *static_cast<const uint4*>(at); }
 __device__ __forceinline__ void store_raw(void* at, uint4 raw) { *static_cast<uint4*>(at) = raw; }
-// Of 8 packed values. From Hopper on.
-template <class T>
-__device__ __forceinline__ void add_atomically(T* at, uint4 v) {
-#define FLOE_ADD(type)                                                                                             \
-  asm volatile("red.global.add.noftz.v4." type " [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(v.x), "r"(v.y), "r"(v.z), \
-               "r"(v.w))
-  if constexpr (std::is_same_v<T, half>) {
-    FLOE_ADD("f16x2");
-  } else {
-    FLOE_ADD("bf16x2");
-  }
-#undef FLOE_ADD
-}
 __device__ __forceinline__ void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 template <class T>

@@ -98,7 +98,13 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, int row, int c
                : "memory");
 }
 
-// The same two for a panels_map().
+__device__ __forceinline__ void add_box(const CUtensorMap& map, int row, int column, uint32_t from) {
+  asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+               "r"(column), "r"(row), "r"(from)
+               : "memory");
+}
+
+// Loading and storing for a panels_map().
 __device__ __forceinline__ void load_panels(const CUtensorMap& map, int row, int panel, uint32_t to, Barrier& full) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, %3}], [%4];" ::

@@ -24,12 +24,15 @@ CUtensorMap encode_map(const Tensor& tensor, cuuint32_t box_rows, cuuint32_t box
   const std::array<cuuint64_t, 3> size{box_panels > 0 ? panel_columns : cols, rows, cols / panel_columns};
   const std::array<cuuint64_t, 2> strides{static_cast<cuuint64_t>(tensor.stride) * bytes, kPanelBytes};
   const std::array<cuuint32_t, 3> box{panel_columns, box_rows, box_panels}, steps{1, 1, 1};
+  const CUtensorMapDataType type = bytes == 1                   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : tensor.dtype == DType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                                                : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   CUtensorMap map{};
   // The driver numbers its errors as the runtime does, and may report an earlier kernel's here.
-  check(static_cast<cudaError_t>(
-      encode(&map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, box_panels > 0 ? 3 : 2,
-             tensor.data, size.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)));
+  check(static_cast<cudaError_t>(encode(&map, type, box_panels > 0 ? 3 : 2, tensor.data, size.data(), strides.data(),
+                                        box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)));
   return map;
 }
 

@@ -59,7 +59,8 @@ struct AttentionBackward {
   struct KeptTile {
     static constexpr int kQueries = 128, kKeys = 64, kHeadSize = 128;
   };
-  // A sequence's tiles start where those of as many rows of the longest would end.
+  // A sequence of n * kQueries rows fills a triangle of n * (n + 1) tiles. Each kQueries rows get the longest one's
+  // n + 1, so that a sequence's first row and its number say where its tiles start.
   int64_t kept_tiles_of_head() const {
     const Spans& spans = forward.queries;
     return (forward.q.rows / KeptTile::kQueries + spans.ranges.rows) *
