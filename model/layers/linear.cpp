@@ -44,15 +44,18 @@ ops::Project Linear::forward_projection(const Pass& pass, const Rows& rows, cons
           .fold = pass.weights.ready_fold(frozen_, false, terms_.low_rank.b_parts(pass), x.kept.weights)};
 }
 
+// A mask cannot ride in the frozen product.
+ops::LowRanks Linear::folded_backward(const Pass& pass, const Rows& rows) const {
+  return terms_.low_rank.mask(rows).token_keys ? ops::LowRanks{} : terms_.low_rank.a_parts(pass, rows);
+}
+
 ops::Project Linear::b_projection(const Pass& pass, const Rows& rows, const Operand& dy) const {
-  const ops::LowRanks folded =
-      terms_.low_rank.mask(rows).token_keys ? ops::LowRanks{} : terms_.low_rank.a_parts(pass, rows);
   return {.x = dy.wide,
           .adapters = terms_.low_rank.b_parts(pass),
           .scale = terms_.low_rank.scale_for(rows),
           .projected = dy.wide.columns(out(), spare()),
           .coefficients = dy.kept.low_rank,
-          .fold = pass.weights.ready_fold(frozen_, true, folded, dy.kept.weights)};
+          .fold = pass.weights.ready_fold(frozen_, true, folded_backward(pass, rows), dy.kept.weights)};
 }
 
 ops::Project Linear::a_projection(const Pass& pass, const Rows& rows, const Tensor& x, const Operand& dy) const {
@@ -106,7 +109,7 @@ void Linear::finish_backward(const Pass& pass, const Rows& rows, const ops::Norm
     op.update = {a.coefficients, a.adapters, a.dropout, d_input, d_input};
   if (op.update.out && op.fuses()) {
     if (!has_norm) op.update.frozen = pass.take(pass.scratch, x.rows, x.cols);
-    multiply_back(pass, dy, {}, has_norm ? d_input : op.update.frozen, {});
+    multiply_back(pass, rows, dy, has_norm ? d_input : op.update.frozen, {});
   } else {
     op.update = {};
     propagate(pass, rows, dy, d_input, !has_norm);
@@ -172,10 +175,10 @@ void Linear::product(const Pass& pass, const Operand& x, const Tensor& y, const 
   pass.run(ops::Matmul{x.wide.columns(0, w.cols), w, y, false, bias, addend});
 }
 
-void Linear::multiply_back(const Pass& pass, const Operand& dy, const ops::LowRanks& folded, const Tensor& dx,
+void Linear::multiply_back(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx,
                            const Tensor& addend) const {
   const Arena::Scope scope(pass.scratch);
-  const Tensor w = pass.weights.expanded(frozen_, true, folded, dy.kept.weights, pass.scratch);
+  const Tensor w = pass.weights.expanded(frozen_, true, folded_backward(pass, rows), dy.kept.weights, pass.scratch);
   pass.run(ops::Matmul{dy.wide.columns(0, w.rows), w, dx, true, {}, addend});
 }
 
@@ -184,12 +187,11 @@ void Linear::propagate(const Pass& pass, const Rows& rows, const Operand& dy, co
   ops::Expand update{dy.wide.columns(out(), spare()), terms_.low_rank.a_parts(pass, rows), terms_.low_rank.mask(rows),
                      dx, add ? dx : Tensor{}};
   if (pass.weights.in_eight_bits(frozen_)) return multiply_coded(pass, dy, true, {}, update);
-  if (!update.dropout.token_keys) return multiply_back(pass, dy, update.adapters, dx, update.addend);
-  // A mask cannot ride in the frozen product. The update is never added to the addend alone: rounding that sum to 16
-  // bits would undo a small one.
-  if (add) multiply_back(pass, dy, {}, update.frozen = pass.take(pass.scratch, dx.rows, dx.cols), {});
+  if (!update.dropout.token_keys) return multiply_back(pass, rows, dy, dx, update.addend);
+  // A masked update is never added to the addend alone: rounding that sum to 16 bits would undo a small one.
+  if (add) multiply_back(pass, rows, dy, update.frozen = pass.take(pass.scratch, dx.rows, dx.cols), {});
   pass.run(update);
-  if (!add) multiply_back(pass, dy, {}, dx, dx);
+  if (!add) multiply_back(pass, rows, dy, dx, dx);
 }
 
 }  // namespace floe

@@ -64,7 +64,8 @@ class Linear {
 
  private:
   void make_ready(const Pass& pass, ops::ReadyOperand op, Operand& operand) const;
-  void multiply_back(const Pass& pass, const Operand& dy, const ops::LowRanks& folded, const Tensor& dx,
+  ops::LowRanks folded_backward(const Pass& pass, const Rows& rows) const;
+  void multiply_back(const Pass& pass, const Rows& rows, const Operand& dy, const Tensor& dx,
                      const Tensor& addend) const;
   bool decodes(const Pass& pass, int64_t rows) const;
   void product(const Pass& pass, const Operand& x, const Tensor& y, const Tensor& bias, const Tensor& addend) const;
