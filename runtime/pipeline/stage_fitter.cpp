@@ -123,7 +123,7 @@ void StageFitter::hold_replayed_weights(Plan& plan, int stage) const {
 
 // That changes d_q's last bits, which --deterministic must not let depend on how much memory is free.
 void StageFitter::keep_scores(Plan& plan, int stage) const {
-  if (machine_.architecture != 90 || options_.deterministic) return;
+  if (plan.capacities[0].purpose != Purpose::Train || machine_.architecture != 90 || options_.deterministic) return;
   plan.placement.keeping_scores.insert(stage);
   if (!measure(plan, stage)) plan.placement.keeping_scores.erase(stage);
 }
