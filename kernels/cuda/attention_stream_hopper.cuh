@@ -108,10 +108,9 @@ class TileStream : public TileSlots<kSweep, kHead> {
     __syncwarp();
 #pragma unroll
     for (int column = 0; column < kHead; column += 16) {
-      const float* own = d_q + column / 2;
-      place.put_left(
-          16 * warp(), column,
-          {pack<T>(own[0], own[1]), pack<T>(own[2], own[3]), pack<T>(own[4], own[5]), pack<T>(own[6], own[7])});
+      Eight eight;
+      for (int i = 0; i < 8; ++i) eight[i] = d_q[column / 2 + i];
+      place.put_left(16 * warp(), column, pack<T>(eight));
     }
     publish_shared();
     __syncwarp();

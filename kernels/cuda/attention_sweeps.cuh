@@ -52,7 +52,7 @@ __device__ __forceinline__ void write_head(const HeadSums<kHead, kSlabs>& sums, 
 // Whether d_scores and `along` have the scores' scale in them, which spares it every share of d_q. fp16 might
 // underflow.
 template <class T, Sweep kSweep>
-constexpr bool kScalesEarly = kSweep == Sweep::AllGradients&& std::is_same_v<T, bfloat>;
+constexpr bool kScalesEarly = (kSweep == Sweep::AllGradients) && std::is_same_v<T, bfloat>;
 
 // Applies the scores' scale to the gradient of q or k, unless it has that, and undoes RoPE's rotation.
 template <class T, int kHead, bool kScaled = false, int kSlabs>
