@@ -83,6 +83,7 @@ void add_attention_trials(const AddTrial& add) {
       {{333, 200}, {333, 200}, 3, 3, false, true},
       {{130, 1, 329, 64}, {200, 577, 3, 700}, 16, 16, false, true},
       {{70, 200}, {1700, 90}, 2, 2, false, true},  // too many keys for one sweep
+      {{7, 70}, {1500, 1500}, 2, 2, false, true},
       {{7, 64}, {1500, 1500}, 2, 2, false, true},  // few queries
       {{1, 1, 40}, {300, 1, 171}, 8, 2, true, false, true},
       {{1, 1, 1}, {517, 1, 30}, 6, 2, true, false},
