@@ -63,9 +63,9 @@ class TileStream : public TileSlots<kSweep, kHead> {
     };
     take_tile([] {});
     // Not before a product has used the held rows: the copy engine would overtake loads still under way.
-    if (kAllHeld) own_free(turn_).arrive_as_warp();
+    if (kAllHeld) own_free(turn_).arrive();
     while (tile_ != end_tile_) take_tile([&] { mix(tile_ - 1); });
-    if (!kAllHeld && kSweep != Sweep::AllGradients) own_free(turn_).arrive_as_warp();
+    if (!kAllHeld && kSweep != Sweep::AllGradients) own_free(turn_).arrive();
     (pin(registers), ...);
     start_products();
     mix(tile_ - 1);
@@ -81,7 +81,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
     for (int i = 0; i < Slots::kStep / 4; i += 4)
       passed(tile).put_left(16 * warp(), 4 * i, {d_scores[i], d_scores[i + 1], d_scores[i + 2], d_scores[i + 3]});
     publish_shared();
-    shared().passed_full[tile % 2].arrive_as_warp();
+    shared().passed_full[tile % 2].arrive();
   }
 
   // The groups take turns to make d_q = d_scores k from all of those. Returns whether it was this one's.
@@ -95,7 +95,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
     commit_products();
     await_products<0>();
     pin(d_q);
-    shared().passed_free[tile % 2].arrive_as_warp();
+    shared().passed_free[tile % 2].arrive();
     return true;
   }
 
@@ -145,15 +145,15 @@ class TileStream : public TileSlots<kSweep, kHead> {
     __device__ __forceinline__ void init() {
       for (int slot = 0; slot < kOwnSlots; ++slot) {
         own_full[slot].init(1);
-        own_free[slot].init(4 * tiling().groups);
+        own_free[slot].init(128 * tiling().groups);
       }
       for (int slot = 0; slot < 2; ++slot) {
-        passed_full[slot].init(4 * tiling().groups);
-        passed_free[slot].init(4);
+        passed_full[slot].init(128 * tiling().groups);
+        passed_free[slot].init(128);
       }
       for (int stage = 0; stage < kStages; ++stage) {
         full[stage].init(owns_keys(kSweep) ? 33 : 1);
-        free[stage].init(4 * tiling().groups);
+        free[stage].init(128 * tiling().groups);
       }
       publish_shared();
     }
@@ -180,7 +180,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
   static __device__ __forceinline__ Tile<Slots::kRows> passed(unsigned tile) { return beside_tiles(tile % 2); }
 
   static __device__ __forceinline__ void acquire(unsigned tile) { shared().full[tile % kStages].wait(tile / kStages); }
-  static __device__ __forceinline__ void release(unsigned tile) { shared().free[tile % kStages].arrive_as_warp(); }
+  static __device__ __forceinline__ void release(unsigned tile) { shared().free[tile % kStages].arrive(); }
 
   // A group passes over the tiles that its own rows do not need.
   template <class Body>
@@ -195,7 +195,7 @@ class TileStream : public TileSlots<kSweep, kHead> {
         body(job, *this);
         __syncwarp();  // or the compiler takes the whole loop for divergent, which costs registers
       }
-      if (needed == 0 || kSweep == Sweep::AllGradients) own_free(turn_).arrive_as_warp();
+      if (needed == 0 || kSweep == Sweep::AllGradients) own_free(turn_).arrive();
 #pragma unroll 1
       for (end_tile_ += uniform(job.tiles) - needed; tile_ != end_tile_; ++tile_) {
         acquire(tile_);

@@ -139,12 +139,11 @@ struct Block {
         factors.columns[i] = problem.column_scales[at];
         factors.bias[i] = problem.bias != nullptr && at == column + i ? static_cast<float>(problem.bias[at]) : 0;
       }
-      __syncwarp();
+      results_ready(group).arrive_expecting(problem.adds ? sizeof(shared().results[0]) / 32 : 0);
+      for (int panel = 0; panel < kColumns && problem.adds && lane() == 0; panel += kPanel)
+        load_box(problem.addend, row, column + panel, results.at(0, panel), results_ready(group));
+      results_done(group).wait(turn);
       if (lane() == 0) {
-        results_ready(group).arrive_expecting(problem.adds ? sizeof(shared().results[0]) : 0);
-        for (int panel = 0; panel < kColumns && problem.adds; panel += kPanel)
-          load_box(problem.addend, row, column + panel, results.at(0, panel), results_ready(group));
-        results_done(group).wait(turn);
         for (int panel = 0; panel < kColumns; panel += kPanel)
           store_box(problem.out, row, column + panel, results.at(0, panel));
         await_stores();
@@ -275,7 +274,7 @@ struct Block {
       problem.adds ? put_results<true>(values, results_of(group)) : put_results<false>(values, results_of(group));
       __syncwarp();
       if (problem.largest != nullptr) raise_largest(results_of(group), problem.largest, row, problem.rows);
-      results_done(group).arrive_as_warp();
+      results_done(group).arrive();
     });
   }
 
@@ -287,8 +286,8 @@ struct Block {
         stage_free(stage).init(2 * 4 * kGroups);
       }
       for (int group = 0; group < kGroups; ++group) {
-        results_ready(group).init(1);
-        results_done(group).init(4);
+        results_ready(group).init(32);
+        results_done(group).init(128);
       }
       publish_shared();
     }

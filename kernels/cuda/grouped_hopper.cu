@@ -32,7 +32,7 @@ class GroupedPipeline {
   __device__ __forceinline__ void run() {
     if (threadIdx.x < kDepth) {
       full(threadIdx.x).init(1);
-      emptied(threadIdx.x).init(8);
+      emptied(threadIdx.x).init(2 * 128);
       publish_shared();
     }
     __syncthreads();
@@ -102,7 +102,7 @@ class GroupedPipeline {
     if (first_row >= uniform(rows.end)) {
       for (int i = 0; i < problem_.depth / kGroupedDepth + problem_.rank / kRankStep; ++i, ++step_) {
         full(step_).wait(step_ / kDepth);
-        emptied(step_).arrive_as_warp();
+        emptied(step_).arrive();
       }
       return;
     }
@@ -110,15 +110,15 @@ class GroupedPipeline {
     pin(sum);
     for (int depth = 0; depth < problem_.depth; depth += kGroupedDepth) {
       multiply_step<kBackward, kGroupedDepth>(sum);
-      if (depth > 0) emptied(step_ - 2).arrive_as_warp();
+      if (depth > 0) emptied(step_ - 2).arrive();
     }
     for (int rank = 0; rank < problem_.rank; rank += kRankStep) {
       multiply_step<true, kRankStep>(sum);
-      emptied(step_ - 2).arrive_as_warp();
+      emptied(step_ - 2).arrive();
     }
     await_products<0>();
     pin(sum);
-    emptied(step_ - 1).arrive_as_warp();
+    emptied(step_ - 1).arrive();
     problem_.result.write(sum, rows, first_row + warp() % 4 * 16, column);
   }
 

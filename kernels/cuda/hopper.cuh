@@ -8,7 +8,8 @@
 #if FLOE_ARCHITECTURE == 90
 namespace floe::cuda {
 
-// An mbarrier in shared memory. Its uses are numbered from 0.
+// An mbarrier in shared memory. Its uses are numbered from 0. Each thread whose loads or stores it orders arrives
+// itself: one lane for a warp is no faster, and racecheck cannot follow that.
 struct alignas(8) Barrier {
   __device__ __forceinline__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
@@ -20,15 +21,10 @@ struct alignas(8) Barrier {
   __device__ __forceinline__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
   }
-  __device__ __forceinline__ void arrive_as_warp() {
-    __syncwarp();
-    asm volatile(
-        "{ .reg .pred elected;\n"
-        "elect.sync _|elected, 0xffffffff;\n"
-        "@elected mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(this))
-        : "memory");
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
-  // At this barrier of both blocks of a cluster.
+  // Once for a warp, at this barrier of both blocks of a cluster.
   __device__ __forceinline__ void arrive_as_warp_in_pair() {
     __syncwarp();
     asm volatile(

@@ -38,7 +38,7 @@ class StepQueue {
   __device__ __forceinline__ StepQueue(const StepSources& sources, bool shares) : sources_(sources) {
     for (int i = threadIdx.x; i < offsetof(Header, barriers) / sizeof(uint4); i += blockDim.x)
       put_shared(shared_base() + sizeof(uint4) * i, {});
-    if (threadIdx.x < kStages + 2) barrier(threadIdx.x).init(1);
+    if (threadIdx.x < kStages + 2) barrier(threadIdx.x).init(threadIdx.x < kStages ? 1 : 32);  // a loader, or senders
     join_cluster(shares);
 #pragma unroll 1
     for (int step = 0; step < kStages; ++step) request(step);
@@ -74,8 +74,7 @@ class StepQueue {
       if (strip + lane() / 16 < gridDim.x)
         send_to_block(strip + lane() / 16, &header().by_strip[step % 2][blockIdx.x][lane() % 16], total, arrived);
     }
-    if (lane() == 0) arrived.arrive_expecting(gridDim.x * kStepRows * sizeof(Value));
-    __syncwarp();
+    arrived.arrive_expecting(gridDim.x * kStepRows * sizeof(Value) / 32);
   }
   template <class Combine>
   static __device__ __forceinline__ Value collect(unsigned step, Combine combine) {
