@@ -84,7 +84,7 @@ Tensor FrozenWeights::take_values(const Stack& stack, Arena& arena) const {
 
 ops::Fold FrozenWeights::fold_into(const Tensor& values, const Stack& stack, bool backward,
                                    const ops::LowRanks& adapters) {
-  const int64_t slots = adapters.size() * adapters.rank();
+  const int64_t slots = adapters.slots();
   return {values.row_range(0, stack.out + (backward ? slots : 0)).columns(0, stack.in + (backward ? 0 : slots)),
           adapters, backward};
 }

@@ -21,12 +21,14 @@ struct Pass {
   bool keeps_scores = false;   // whether the scratch was sized for ops::AttentionBackward::kept_scores
 
   void run(const ops::Op& op) const { backend.run(op); }
+  ops::Project with_workspace(ops::Project op) const {
+    if (!op.adapters.empty()) op.workspace = scratch.take(DType::F32, 1, op.tiling().workspace);
+    return op;
+  }
   // With a workspace from the scratch. One without adapters does nothing.
-  void project(ops::Project op) const {
-    if (op.adapters.empty()) return;
+  void project(const ops::Project& op) const {
     const Arena::Scope scope(scratch);
-    op.workspace = scratch.take(DType::F32, 1, op.tiling().workspace);
-    run(op);
+    if (!op.adapters.empty()) run(with_workspace(op));
   }
   // The same, and as its parts if it does not fuse.
   template <ops::Fused Op>

@@ -141,6 +141,7 @@ void run(const ops::Attention& op) {
 void run(const ops::AttentionBackward& op) {
   const ops::Attention& forward = op.forward;
   const int64_t group = forward.heads() / forward.key_heads();
+  if (!op.project.adapters.empty()) run(op.project);
   run(ops::Zero{op.d_k});
   run(ops::Zero{op.d_v});
 #pragma omp parallel

@@ -109,7 +109,7 @@ void run(const ops::PackScales& op) {
 }
 
 void run(const ops::Fold& op) {
-  if (!op.backward && !op.adapters.empty()) run(ops::Zero{op.out.columns(op.depth(), op.slots())});
+  if (!op.backward && !op.adapters.empty()) run(ops::Zero{op.out.columns(op.depth(), op.adapters.slots())});
   for (const ops::LowRank& adapter : op.adapters) {
     for (int64_t j = 0; j < adapter.basis.rows; ++j) {
       const auto* basis = adapter.basis.row<float>(j);

@@ -121,24 +121,30 @@ bool suits_one_sweep(const ops::AttentionBackward& op) {
 
 // With no query sweep before it, a key sweep needs dot(out, d_out) found, and d_q cleared if it adds to that.
 template <class T, int kHead, Sweep kSweep>
-void lead_with_keys(const ops::AttentionBackward& op) {
+void find_dots(const ops::AttentionBackward& op) {
   const Matrix<T> out = op.forward.out, d_out = op.d_out, d_q = op.d_q;
   const Matrix<float> statistics = op.forward.statistics;
   const float scale = kScalesEarly<T, kSweep> ? ScoreRule(op.forward).scale : 1;
   for_each_eight(op.d_q, [=] __device__(int row, int column) {
     const Eight values = load(out.at(row, column)), gradient = load(d_out.at(row, column));
     if (kSweep == Sweep::AllGradients) store_raw(d_q.at(row, column), {});
-    float along = 0;
-    for (int i = 0; i < 8; ++i) along += values[i] * gradient[i];
-    along = reduce<kHead / 8>(along, Add{});
+    const float along = dot_across<kHead>(values, gradient);
     if (column % kHead == 0) *statistics.at(column / kHead, 2 * row + 1) = scale * along;
   });
-  launch_sweep<T, kHead, Scores::Scaled, kSweep>(op);
 }
 
 template <class T>
-void run_keeping_scores(const ops::AttentionBackward& op) {
-  lead_with_keys<T, KeptScores::kHeadSize, Sweep::KeepingKeyGradient>(op);
+void run_in_one_sweep(const ops::AttentionBackward& op) {
+  find_dots<T, kNarrowHead, Sweep::AllGradients>(op);
+  launch_sweep<T, kNarrowHead, Scores::Scaled, Sweep::AllGradients>(op);
+}
+
+template <class T>
+void run_keeping_scores(const ops::AttentionBackward& op, DType dtype) {
+  static_assert(KeptScores::kHeadSize == ops::Project::Tiling::kTile);
+  op.project.adapters.empty() ? find_dots<T, KeptScores::kHeadSize, Sweep::KeepingKeyGradient>(op)
+                              : run(op.project, dtype, {op.d_out, op.forward.statistics});
+  launch_sweep<T, KeptScores::kHeadSize, Scores::Scaled, Sweep::KeepingKeyGradient>(op);
   launch_sweep<T, KeptScores::kHeadSize, Scores::Scaled, Sweep::KeptQueryGradient>(op);
 }
 
@@ -154,10 +160,10 @@ void run(const ops::Attention& op, DType dtype) {
 }
 
 void run(const ops::AttentionBackward& op, DType dtype, bool deterministic) {
-  if (!deterministic && suits_one_sweep(op))
-    return with_type(dtype, [&]<class T>(T) { lead_with_keys<T, kNarrowHead, Sweep::AllGradients>(op); });
   if (op.kept_scores && kernel_architecture() == 90)
-    return with_type(dtype, [&]<class T>(T) { run_keeping_scores<T>(op); });
+    return with_type(dtype, [&]<class T>(T) { run_keeping_scores<T>(op, dtype); });
+  if (!op.project.adapters.empty()) run(op.project, dtype);
+  if (!deterministic && suits_one_sweep(op)) return with_type(dtype, [&]<class T>(T) { run_in_one_sweep<T>(op); });
   if (!run_sweep<Sweep::QueryGradient>(op, dtype)) return run_plain(op, dtype);
   run_sweep<Sweep::KeyGradient>(op, dtype);
 }

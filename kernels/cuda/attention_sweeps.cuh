@@ -225,7 +225,7 @@ __device__ __forceinline__ uint32_t weighted(uint32_t weights, float low, float 
 template <class T, int kHead, Scores kScores, bool kKeys, bool kValues, Sweep kSweep, class Stream>
 __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem, const Job& job, Stream& stream) {
   constexpr int kStep = Stream::kStep;
-  constexpr bool kQueries = kSweep == Sweep::AllGradients;
+  constexpr bool kQueries = kSweep == Sweep::AllGradients, kKeeps = kSweep == Sweep::KeepingKeyGradient;
   const auto statistics = [&](unsigned tile, int which, int i) {
     return *reinterpret_cast<const float2*>(stream.statistics(tile, which) + column_of(i));
   };
@@ -240,8 +240,11 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
   const int begin = uniform(job.begin), end = uniform(job.end);
   const int first_key = job.first + 16 * warp();
   int first_query = begin;
-  unsigned first_kept = uniform((job.first_kept + KeptScores::tile(0, first_key, end)) * KeptScores::kOperands +
-                                KeptScores::operand(0, first_key));
+  unsigned first_kept = 0;
+  if constexpr (kKeeps) {
+    first_kept = uniform((job.first_kept + KeptScores::tile(0, first_key, end)) * KeptScores::kOperands +
+                         KeptScores::operand(0, first_key));
+  }
   const auto weigh = [&](unsigned tile) {
     float even_slope = 0;
     adjust<kScores, true>(scores, problem.rule, job, first_query, [&](int i, float slope) {
@@ -290,7 +293,7 @@ __device__ __forceinline__ void key_gradient(const AttentionProblem<T>& problem,
       stream.pass_on(tile, weights);
       if (first_query > begin) take_queries(tile - 1, first_query - kStep);
     }
-    if constexpr (kSweep == Sweep::KeepingKeyGradient)
+    if constexpr (kKeeps)
       KeptScores::put(problem.kept_scores, first_kept + KeptScores::operand(first_query, 0), end - first_query,
                       weights);
   };

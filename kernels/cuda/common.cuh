@@ -141,6 +141,14 @@ __device__ __forceinline__ float reduce(float value, Combine combine) {
   return value;
 }
 
+// Over kColumns, of which each of these neighbouring threads has eight.
+template <int kColumns>
+__device__ __forceinline__ float dot_across(const Eight& a, const Eight& b) {
+  float dot = 0;
+  for (int i = 0; i < 8; ++i) dot += a[i] * b[i];
+  return reduce<kColumns / 8>(dot, Add{});
+}
+
 // For values that are not negative, which order as integers do.
 __device__ __forceinline__ void raise_to(float* largest, float value) {
   atomicMax(reinterpret_cast<int*>(largest), __float_as_int(value));

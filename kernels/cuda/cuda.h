@@ -39,7 +39,11 @@ void run(const ops::CodeWeights& op, DType dtype);
 void run(const ops::QuantMatmul& op, DType dtype);
 bool multiply_whole_rows(const ops::QuantMatmul& op, DType dtype);  // false if the op does not suit that
 void add_partial_sums(const ops::QuantMatmul& op, DType dtype);
-void run(const ops::Project& op, DType dtype);
+// While it takes a gradient from attention's output, it can find dot(out, d_out) for heads as wide as its tiles.
+struct HeadDots {
+  Tensor d_out, statistics;
+};
+void run(const ops::Project& op, DType dtype, const HeadDots& dots = {});
 void run(const ops::ReadyOperand& op, DType dtype);  // these three only on Hopper
 void ready_input(const ops::ReadyOperand& op, ops::ClusterTiling& tiling, DType dtype);
 void run(const ops::InputGradient& op, DType dtype);

@@ -140,8 +140,10 @@ struct Block {
         factors.bias[i] = problem.bias != nullptr && at == column + i ? static_cast<float>(problem.bias[at]) : 0;
       }
       results_ready(group).arrive_expecting(problem.adds ? sizeof(shared().results[0]) / 32 : 0);
-      for (int panel = 0; panel < kColumns && problem.adds && lane() == 0; panel += kPanel)
-        load_box(problem.addend, row, column + panel, results.at(0, panel), results_ready(group));
+      if (problem.adds && lane() == 0) {
+        for (int panel = 0; panel < kColumns; panel += kPanel)
+          load_box(problem.addend, row, column + panel, results.at(0, panel), results_ready(group));
+      }
       results_done(group).wait(turn);
       if (lane() == 0) {
         for (int panel = 0; panel < kColumns; panel += kPanel)

@@ -7,10 +7,10 @@ namespace {
 
 // kRowTiles is how many tiles of `projected` a block holds in registers, 0 for none. In a tile, a warp takes 16 rows
 // for the projection and 16 columns for the gradient. The next tile is fetched while this one is multiplied.
-template <class T, int kRank, int kRowTiles, bool kGradient>
+template <class T, int kRank, int kRowTiles, bool kGradient, bool kDots = false>
 __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
     project_kernel(const __grid_constant__ Adapters<T> adapters, Matrix<T> wide, Matrix<T> narrow,
-                   const __grid_constant__ Partials partials) {
+                   const __grid_constant__ Partials partials, Matrix<T> d_out, Matrix<float> statistics) {
   follow_previous_kernel();
   const int block = blockIdx.x, first_rank = blockIdx.z * kRankStep;
   int adapter = 0;
@@ -27,12 +27,13 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
 
   const Tile<kTile> x_tile{shared_base()}, coefficient_tile{shared_base() + kWideBytes};
   const Tile<kRank> basis_tile{shared_base() + kWideBytes + (kGradient ? kNarrowBytes : 0)};
-  Staged<kTile, kTile> next_x;
+  Staged<kTile, kTile> next_x, next_d_out;
   Staged<kTile, kRank> next_coefficients;
   Staged<kRank, kTile> next_basis;
   uint32_t next_keys[next_x.kCount];
   const auto fetch = [&](int row, int column) {
     next_x.fetch(x, row, column);
+    if (kDots) next_d_out.fetch(d_out, row, column);
     if (kGradient) next_coefficients.fetch(coefficients, row, 0);
     if (kRowTiles > 0 && row == first_row) next_basis.fetch(part.basis, first_rank, column);
     for (int i = 0; i < next_x.kCount && masked; ++i)
@@ -41,6 +42,12 @@ __global__ void __launch_bounds__(kThreads, kRank == 64 && kGradient ? 1 : 2)
 
   float projected[kRowTiles > 0 ? kRowTiles : 1][kRank / 2] = {}, gradient[kRank / 2];
   const auto multiply_tile = [&](int row, int column) {
+#pragma unroll
+    for (int i = 0; i < (kDots ? next_x.kCount : 0); ++i) {
+      const float along = dot_across<kTile>(unpack<T>(next_x.raw[i]), unpack<T>(next_d_out.raw[i]));
+      const int own = row + next_x.row(i);
+      if (next_x.column() == 0 && own < x.rows) *statistics.at(column / kTile, 2 * own + 1) = along;
+    }
 #pragma unroll
     for (int i = 0; i < next_x.kCount && masked; ++i) {
       next_x.raw[i] =
@@ -145,7 +152,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T, int kRank>
-void project(const ops::Project& op, DType dtype) {
+void project(const ops::Project& op, DType dtype, const HeadDots& dots) {
   const ops::Project::Tiling tiling = op.tiling();
   const Adapters<T> adapters(op.adapters, op.dropout);
   const Partials partials(op, tiling);
@@ -153,7 +160,7 @@ void project(const ops::Project& op, DType dtype) {
   FLOE_CHECK(!(projects && accumulates && op.dropout.token_keys));
   const auto launch_over = [&](auto kernel, const Partials& layout, int shared_bytes) {
     launch(kernel, dim3(tiling.first_blocks.back(), layout.row_blocks, ceil_div(adapters.rank, kRankStep)), kThreads,
-           kWideBytes + shared_bytes, adapters, op.x, op.coefficients, layout);
+           kWideBytes + shared_bytes, adapters, op.x, op.coefficients, layout, dots.d_out, dots.statistics);
   };
   constexpr int kBasisBytes = kRank * kTile * 2;
   if (projects && accumulates && kernel_architecture() >= 70) {  // earlier GPUs lack the shared memory for both at once
@@ -164,7 +171,9 @@ void project(const ops::Project& op, DType dtype) {
     by_tile.row_tiles = 1;
     by_tile.row_blocks = ceil_div(op.x.rows, kTile);
     if (projects) launch_over(project_kernel<T, kRank, 1, false>, by_tile, kBasisBytes);
-    if (accumulates) launch_over(project_kernel<T, kRank, 0, true>, partials, kNarrowBytes);
+    if (accumulates)
+      launch_over(dots.d_out ? project_kernel<T, kRank, 0, true, true> : project_kernel<T, kRank, 0, true>, partials,
+                  kNarrowBytes);
   }
   finish_projection(op, tiling, dtype);
 }
@@ -183,10 +192,10 @@ void finish_projection(const ops::Project& op, const ops::Project::Tiling& tilin
   });
 }
 
-void run(const ops::Project& op, DType dtype) {
+void run(const ops::Project& op, DType dtype, const HeadDots& dots) {
   with_type(dtype, [&]<class T>(T) {
     const int64_t rank = op.adapters.rank();
-    rank <= 16 ? project<T, 16>(op, dtype) : rank <= 32 ? project<T, 32>(op, dtype) : project<T, 64>(op, dtype);
+    (rank <= 16 ? project<T, 16> : rank <= 32 ? project<T, 32> : project<T, 64>)(op, dtype, dots);
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/ops/rows.h"
+#include "kernels/ops/linear.h"
 
 namespace floe::ops {
 
@@ -55,6 +55,7 @@ struct AttentionBackward {
   Tensor d_out, d_q, d_k, d_v;
   Tensor rope_frequencies;  // optional: also takes d_q and d_k back through Rope, with positions from 0
   Tensor kept_scores;       // optional: [kept_rows(), KeptTile::kQueries]. With it, Hopper finds d_scores only once
+  Project project;          // optional: an A's gradient from forward.out. With kept scores, one read serves both
 
   struct KeptTile {
     static constexpr int kQueries = 128, kKeys = 64, kHeadSize = 128;

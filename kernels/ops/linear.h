@@ -44,6 +44,7 @@ class LowRanks {
   int64_t size() const { return count_; }
   bool empty() const { return count_ == 0; }
   int64_t rank() const { return items_[0].basis.rows; }
+  int64_t slots() const { return size() * rank(); }
   const LowRank& operator[](int64_t index) const { return items_.at(index); }
   const LowRank* begin() const { return items_.data(); }
   const LowRank* end() const { return items_.data() + count_; }
@@ -67,9 +68,8 @@ struct Fold {
   LowRanks adapters;
   bool backward = false;
 
-  int64_t slots() const { return adapters.size() * adapters.rank(); }
-  int64_t rows() const { return out.rows - (backward ? slots() : 0); }
-  int64_t depth() const { return out.cols - (backward ? 0 : slots()); }
+  int64_t rows() const { return out.rows - (backward ? adapters.slots() : 0); }
+  int64_t depth() const { return out.cols - (backward ? 0 : adapters.slots()); }
 };
 
 // Writes W too, at the compute type.

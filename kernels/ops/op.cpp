@@ -170,7 +170,7 @@ Work work_of(const PackScales& op) {
 }
 
 void check_fold(const Fold& fold) {
-  check_adapters(fold.adapters, fold.backward ? fold.depth() : fold.rows(), fold.slots());
+  check_adapters(fold.adapters, fold.backward ? fold.depth() : fold.rows(), fold.adapters.slots());
 }
 
 Work work_of(const Dequantize& op) {
@@ -323,11 +323,12 @@ Work work_of(const AttentionBackward& op) {
   FLOE_CHECK(op.d_k.shaped_like(forward.k) && op.d_v.shaped_like(forward.k));
   FLOE_CHECK(!op.rope_frequencies || is_list(op.rope_frequencies, DType::F32, forward.head_size / 2));
   FLOE_CHECK(!op.kept_scores || op.kept_scores.shaped(op.kept_rows(), AttentionBackward::KeptTile::kQueries));
+  const bool projects = !op.project.adapters.empty();
+  FLOE_CHECK(!projects || (op.project.x.data == forward.out.data && !op.project.projected));
   const Work work = work_of(forward);
-  return {"attention backward", 2 * work.bytes, 2.5 * work.flops,
-          op.kept_scores           ? 400e12
-          : forward.head_size > 64 ? 355e12
-                                   : 315e12};
+  const double rate = op.kept_scores ? 400e12 : forward.head_size > 64 ? 355e12 : 315e12;
+  return {
+      "attention backward", 2 * work.bytes, 2.5 * work.flops, rate, false, projects ? work_of(op.project).bytes : 0};
 }
 
 Work work_of(const SplitHeads& op) {

@@ -10,6 +10,8 @@ struct AttentionShape {
   int64_t heads, key_heads;
   bool causal, backward;
   bool joins = false;  // the queries bring their own keys to a cache
+  int64_t rank = 0;    // of an adapter that reads the output
+  bool masked = false;
 };
 
 struct ScoringTrial {
@@ -27,6 +29,19 @@ std::vector<int32_t> own_key_rows(const AttentionShape& shape) {
     for (int32_t row = end - shape.queries[sequence]; row < end; ++row) rows.push_back(row);
   }
   return rows;
+}
+
+ops::Project a_gradient(OpRig& rig, const Tensor& x, int64_t rank, bool masked) {
+  ops::Project op{x, rig.adapters(rank, {{0, x.cols}}), rig.dropout(masked, x.rows)};
+  op.coefficients = rig.random(x.rows, rank);
+  op.workspace = rig.arena.take(DType::F32, 1, op.tiling().workspace);
+  return op;
+}
+
+void run_backward(OpRig& rig, const ops::AttentionBackward& op) {
+  rig.backend.run(op);
+  for (const Tensor& output : {op.d_q, op.d_k, op.d_v}) rig.keep(output);
+  for (const ops::LowRank& adapter : op.project.adapters) rig.keep(adapter.gradient);
 }
 
 void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, const ScoringTrial& kind) {
@@ -64,23 +79,24 @@ void try_attention(OpRig& rig, const AttentionShape& shape, int64_t head_size, c
                                   rig.blank(keys.total, key_width),
                                   rig.blank(keys.total, key_width),
                                   shape.causal ? rig.floats(1, head_size / 2, 0.5F, true) : Tensor{}};
-  rig.backend.run(backward);
-  for (const Tensor& output : {backward.d_q, backward.d_k, backward.d_v}) rig.keep(output);
+  if (shape.rank > 0) backward.project = a_gradient(rig, op.out, shape.rank, shape.masked);
+  run_backward(rig, backward);
   if (backward.kept_rows() == 0) return;
   backward.kept_scores = rig.blank(backward.kept_rows(), ops::AttentionBackward::KeptTile::kQueries);
+  backward.d_out = rig.random(queries.total, width);  // so that the first run's dots are of no use
   for (Tensor* output : {&backward.d_q, &backward.d_k, &backward.d_v}) *output = rig.blank(output->rows, output->cols);
-  rig.backend.run(backward);
-  for (const Tensor& output : {backward.d_q, backward.d_k, backward.d_v}) rig.keep(output);
+  run_backward(rig, backward);
 }
 
 }  // namespace
 
 void add_attention_trials(const AddTrial& add) {
   const std::vector<AttentionShape> shapes{
-      {{1, 63, 129, 700, 64, 257}, {1, 63, 129, 700, 64, 257}, 4, 2, true, true},
+      {{1, 63, 129, 700, 64, 257}, {1, 63, 129, 700, 64, 257}, 4, 2, true, true, false, 24, true},
+      {{131}, {131}, 3, 1, true, true, false, 72},
       {{5}, {5}, 7, 7, true, true},  // with fewer heads, the output's rounding does not average out
-      {{97, 390, 2, 192}, {97, 390, 2, 192}, 32, 16, true, true},  // many jobs a block
-      {{333, 200}, {333, 200}, 3, 3, false, true},
+      {{97, 390, 2, 192}, {97, 390, 2, 192}, 32, 16, true, true, false, 16},  // many jobs a block
+      {{333, 200}, {333, 200}, 3, 3, false, true, false, 8},
       {{130, 1, 329, 64}, {200, 577, 3, 700}, 16, 16, false, true},
       {{70, 200}, {1700, 90}, 2, 2, false, true},  // too many keys for one sweep
       {{7, 70}, {1500, 1500}, 2, 2, false, true},

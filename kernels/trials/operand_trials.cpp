@@ -31,7 +31,7 @@ void run_fused(OpRig& rig, Op op) {
 }
 
 void run_ready(OpRig& rig, ops::ReadyOperand op, std::optional<DType> codes) {
-  const int64_t rows = op.project.x.rows, slots = op.project.adapters.size() * op.project.adapters.rank();
+  const int64_t rows = op.project.x.rows, slots = op.project.adapters.slots();
   op.project.projected = rig.blank(rows, slots, 8);
   op.project.kept = rig.blank(rows, slots);
   if (codes) op.coded = {room_for_codes(rig, *codes, rows, op.project.x.cols)};

@@ -48,8 +48,13 @@ void AttentionCore::backward(const Pass& pass, const Rows& rows, const Saved& sa
   wanted.d_out = pass.take(pass.scratch, rows.count, query_width());
   const Tensor d_product = output_.product_gradient(pass, saved.product, d_out);
   const Linear::Operand dy = output_.linear.backward(pass, rows, saved.result.kept, d_product, wanted.d_out);
-  pass.project(output_.linear.a_projection(pass, rows, saved.result.wide, dy));
-  if (saved.gates) pass.run(ops::GateHeads{saved.gates, saved.attention.out, wanted.d_out, head_size_, d_gates});
+  const ops::Project a_projection = output_.linear.a_projection(pass, rows, saved.result.wide, dy);
+  if (saved.gates) {
+    pass.project(a_projection);
+    pass.run(ops::GateHeads{saved.gates, saved.attention.out, wanted.d_out, head_size_, d_gates});
+  } else {
+    wanted.project = pass.with_workspace(a_projection);
+  }
   // A micro-batch with more sequences than the planner's may not have the room.
   const int64_t kept_rows = wanted.kept_rows(), kept_columns = ops::AttentionBackward::KeptTile::kQueries;
   if (pass.keeps_scores && kept_rows > 0 && kept_rows * kept_columns * size_of(d_out.dtype) <= pass.scratch.room())

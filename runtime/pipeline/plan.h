@@ -29,6 +29,7 @@ struct Plan {
   int64_t step_examples = 1;  // over all replicas
   double step_seconds = 0;    // with rows of the mean length, and with the sum of gradients
 
+  bool trains() const { return capacities[0].purpose == Purpose::Train; }
   // The replicas' mean share of the rows over the fullest one's: a half where every second replica gets none.
   double occupancy() const;
   double idle_fraction() const { return 1 - timeline.busy_share() * occupancy(); }

@@ -66,14 +66,13 @@ std::string describe_plan(const Plan& plan, const Model& model) {
 
 std::string plan_warnings(const Plan& plan, const Model& model, const Machine& machine) {
   std::string text;
-  const bool trains = plan.capacities[0].purpose == Purpose::Train;
   const char* devices = machine.gpu ? "GPUs" : "ranks";
-  if (trains && plan.step_examples < machine.ranks) {
+  if (plan.trains() && plan.step_examples < machine.ranks) {
     text += fmt::format(
         "warning: a step has {} for {} {}, so at least {} will be idle at any moment. Raise --batch-size{}\n",
         counted(plan.step_examples, "row"), machine.ranks, devices, machine.ranks - plan.step_examples,
         plan.replicas > 1 ? ", or start fewer ranks" : "");
-  } else if (trains && plan.occupancy() < 0.8) {
+  } else if (plan.trains() && plan.occupancy() < 0.8) {
     text += fmt::format(
         "warning: {} rows do not divide among {} replicas, which leaves the {} idle {:.0f}% of the time. "
         "Make --batch-size a multiple of {}\n",

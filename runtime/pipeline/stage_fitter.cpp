@@ -66,11 +66,10 @@ void StageFitter::choose_recomputation(Plan& plan, int stage) const {
       }
       return size_it();
     };
-    const bool trains = plan.capacities[0].purpose == Purpose::Train;
     const bool all =
         options_.recompute == Recompute::Full || (plan.placement.parks && options_.offload != Offload::Auto);
-    if (trains && all) return void(fits_with(blocks.size()));
-    if (fits_with(0) || !trains || options_.recompute == Recompute::None || !fits_with(blocks.size())) return;
+    if (plan.trains() && all) return void(fits_with(blocks.size()));
+    if (fits_with(0) || !plan.trains() || options_.recompute == Recompute::None || !fits_with(blocks.size())) return;
     fits_with(nearest_that_fits(blocks.size(), 0, fits_with));
   });
 }
@@ -103,7 +102,7 @@ void StageFitter::fit(Plan& plan, int stage) const {
     if (!fits_with(0)) fits_with(nearest_that_fits(blocks, 0, fits_with));
   };
   offload_fewest();
-  const bool may_recompute = plan.capacities[0].purpose == Purpose::Train && options_.recompute != Recompute::None;
+  const bool may_recompute = plan.trains() && options_.recompute != Recompute::None;
   if (plan.host_bytes(machine_.ranks_on_host) <= machine_.host_memory || !may_recompute) return;
   // That leaves more room for weights, and so fewer on the host.
   for (const int layer : plan.placement.layers_of(stage))
@@ -123,7 +122,7 @@ void StageFitter::hold_replayed_weights(Plan& plan, int stage) const {
 
 // That changes d_q's last bits, which --deterministic must not let depend on how much memory is free.
 void StageFitter::keep_scores(Plan& plan, int stage) const {
-  if (plan.capacities[0].purpose != Purpose::Train || machine_.architecture != 90 || options_.deterministic) return;
+  if (!plan.trains() || machine_.architecture != 90 || options_.deterministic) return;
   plan.placement.keeping_scores.insert(stage);
   if (!measure(plan, stage)) plan.placement.keeping_scores.erase(stage);
 }
