@@ -141,6 +141,22 @@ struct Multiplier::State {
     return fills_gpu ? 0 : workspace.bytes();
   }
 
+  // Hopper's kernels in clusters of 2 x 4 blocks can fault when processes take turns on the GPU; in 2 x 2 they do not.
+  cublasLtMatmulAlgo_t in_small_clusters(const cublasLtMatmulAlgo_t& algorithm, Descriptors& product) const {
+    constexpr auto kCluster = CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID;
+    if (kernel_architecture() != 90) return algorithm;
+    uint16_t shape = 0;
+    check_blas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, kCluster, &shape, sizeof(shape), nullptr));
+    if (shape != CUBLASLT_CLUSTER_SHAPE_2x4x1 && shape != CUBLASLT_CLUSTER_SHAPE_4x2x1) return algorithm;
+    cublasLtMatmulAlgo_t smaller = algorithm;
+    shape = CUBLASLT_CLUSTER_SHAPE_2x2x1;
+    check_blas(cublasLtMatmulAlgoConfigSetAttribute(&smaller, kCluster, &shape, sizeof(shape)));
+    cublasLtMatmulHeuristicResult_t needs{};
+    const cublasStatus_t status = cublasLtMatmulAlgoCheck(handle, &product.product, &product.w, &product.x,
+                                                          &product.addend, &product.out, &smaller, &needs);
+    return status == CUBLAS_STATUS_SUCCESS && needs.workspaceSize <= workspace_bytes(product) ? smaller : algorithm;
+  }
+
   std::vector<cublasLtMatmulAlgo_t> candidates(Descriptors& product) const {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference));
@@ -161,7 +177,7 @@ struct Multiplier::State {
                                               &count));
     if (count == 0) fail("cuBLASLt has no kernel for a product of this shape on this GPU");
     std::vector<cublasLtMatmulAlgo_t> algorithms(count);
-    for (int i = 0; i < count; ++i) algorithms[i] = results.at(i).algo;
+    for (int i = 0; i < count; ++i) algorithms[i] = in_small_clusters(results.at(i).algo, product);
     return algorithms;
   }
 
