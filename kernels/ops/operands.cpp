@@ -41,7 +41,7 @@ ClusterTiling cut_into_strips(const Project& op, int64_t width) {
                                ceil_div(op.x.rows, int64_t{ClusterTiling::kStepRows} * (op.coefficients ? 2 : 1)));
   tiling.projected_floats = op.projected ? tiling.first_blocks.back() * op.x.rows * rank : 0;
   tiling.workspace =
-      tiling.projected_floats + (op.coefficients ? op.adapters.size() * rank * tiling.row_blocks * tiling.widest : 0);
+      tiling.projected_floats + (op.coefficients ? op.adapters.slots() * tiling.row_blocks * tiling.widest : 0);
   return tiling;
 }
 

@@ -38,7 +38,7 @@ Project::Tiling Project::tiling() const {
     tiling.row_tiles = ceil_div(rows, most_row_blocks);
   }
   tiling.row_blocks = ceil_div(rows, tiling.row_tiles);
-  tiling.workspace = tiling.projected_floats + (coefficients ? count * rank * most_row_blocks * tiling.widest : 0);
+  tiling.workspace = tiling.projected_floats + (coefficients ? adapters.slots() * most_row_blocks * tiling.widest : 0);
   return tiling;
 }
 
@@ -49,7 +49,7 @@ Project::Tiling Project::strip_tiling() const {
   tiling.row_blocks = std::max<int64_t>(1, blocks / tiling.first_blocks[1]);
   tiling.projected_floats = projected ? strips * x.rows * rank : 0;
   tiling.workspace =
-      tiling.projected_floats + (coefficients ? adapters.size() * rank * tiling.row_blocks * tiling.widest : 0);
+      tiling.projected_floats + (coefficients ? adapters.slots() * tiling.row_blocks * tiling.widest : 0);
   return tiling;
 }
 

@@ -73,7 +73,7 @@ void try_output_gradients(const AddTrial& add, const OpTrial::Terms& terms) {
     const std::string detail = fmt::format("output's gradient {} x {}, rank {}", shape.rows, shape.cols, shape.rank);
     add({terms.kind, detail, terms.slack, terms.codes}, [=](OpRig& rig) {
       ops::Project project{rig.random(shape.rows, shape.cols, 1, 8), rig.adapters(shape.rank, shape.ranges), {}, 0.7F};
-      project.coefficients = rig.random(shape.rows, project.adapters.size() * shape.rank, 1, 8);
+      project.coefficients = rig.random(shape.rows, project.adapters.slots(), 1, 8);
       run_ready(rig, {.project = project}, terms.codes);
       for (const ops::LowRank& adapter : project.adapters) rig.keep(adapter.gradient);
     });
