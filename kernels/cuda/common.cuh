@@ -166,7 +166,7 @@ __device__ __forceinline__ void await_previous_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
-// How a kernel starts.
+// How a kernel starts. The dense products only wait: a kernel that they release early can run a quarter slower.
 __device__ __forceinline__ void follow_previous_kernel() {
   release_next_kernel();
   await_previous_kernel();

@@ -36,6 +36,7 @@ void run(const ops::PackScales& op, DType dtype);
 void run(const ops::Dequantize& op, DType dtype);
 void run(const ops::CodeRows& op, DType dtype);
 void run(const ops::CodeWeights& op, DType dtype);
+bool multiply_deep(const ops::Matmul& op);  // false if the op or the GPU does not suit that
 void run(const ops::QuantMatmul& op, DType dtype);
 bool multiply_whole_rows(const ops::QuantMatmul& op, DType dtype);  // false if the op does not suit that
 void add_partial_sums(const ops::QuantMatmul& op, DType dtype);

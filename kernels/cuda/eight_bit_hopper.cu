@@ -69,19 +69,13 @@ struct Block {
     return {shared_address(shared().results[group])};
   }
 
-  // Calls body(turn, first row, first column). Tiles go down a band of rows before they go right, so that those in work
-  // at one time form a square, whose operands stay in cache.
+  // Calls body(turn, first row, first column).
   template <class Body>
   static __device__ __forceinline__ void for_each_tile(const Problem<T>& problem, const Body& body) {
-    constexpr int kBand = 8;
-    const int down = (problem.rows + 2 * kRows - 1) / (2 * kRows), across = (problem.cols + kColumns - 1) / kColumns;
-    unsigned turn = 0;
-#pragma unroll 1
-    for (int pair = blockIdx.x / 2; pair < down * across; pair += gridDim.x / 2) {
-      const int top = pair / (kBand * across) * kBand, height = min(kBand, down - top), within = pair - top * across;
-      body(turn++, (2 * (top + within % height) + static_cast<int>(blockIdx.x % 2)) * kRows,
-           within / height * kColumns);
-    }
+    for_each_in_bands((problem.rows + 2 * kRows - 1) / (2 * kRows), (problem.cols + kColumns - 1) / kColumns, 2,
+                      [&](unsigned turn, int down, int across) {
+                        body(turn, (2 * down + static_cast<int>(blockIdx.x % 2)) * kRows, across * kColumns);
+                      });
   }
 
   // Calls body(adapter, first rank) for each stage of adapters that a tile takes.
@@ -295,7 +289,7 @@ struct Block {
     }
     __syncwarp();
     asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
-    follow_previous_kernel();
+    await_previous_kernel();
     if (group() == kGroups) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       const int helper = uniform(warp() % 4);

@@ -24,6 +24,9 @@ struct alignas(8) Barrier {
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
+  __device__ __forceinline__ void arrive_for(int arrivals) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
   // Once for a warp, at this barrier of both blocks of a cluster.
   __device__ __forceinline__ void arrive_as_warp_in_pair() {
     __syncwarp();
@@ -127,6 +130,21 @@ __device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.asy
 
 __device__ __forceinline__ int group() { return uniform(threadIdx.x / 128); }
 
+// Deals a product's tiles out to clusters of that many blocks, and calls body(turn, line, place in the line) for this
+// one's. They go across a band of lines before they move along it, so that those in work at one time form a square,
+// whose operands stay in cache.
+template <class Body>
+__device__ __forceinline__ void for_each_in_bands(int lines, int length, int cluster, const Body& body) {
+  constexpr int kBand = 8;
+  unsigned turn = 0;
+#pragma unroll 1
+  for (int tile = blockIdx.x / cluster; tile < lines * length; tile += gridDim.x / cluster) {
+    const int first = tile / (kBand * length) * kBand, width = min(kBand, lines - first),
+              within = tile - first * length;
+    body(turn++, first + within % width, within / width);
+  }
+}
+
 __device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kCommitsLeft>
@@ -168,11 +186,13 @@ __device__ __forceinline__ uint64_t describe_tile(uint32_t address, uint32_t pan
 #define FLOE_NAMES_32 FLOE_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define FLOE_NAMES_48 FLOE_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define FLOE_NAMES_64 FLOE_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FLOE_NAMES_96 FLOE_NAMES_64 ", " \
+#define FLOE_NAMES_92 FLOE_NAMES_64 ", " \
     "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define FLOE_NAMES_128 FLOE_NAMES_96 ", " \
-    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91"
+#define FLOE_NAMES_96 FLOE_NAMES_92 ", %92, %93, %94, %95"
+#define FLOE_NAMES_100 FLOE_NAMES_96 ", %96, %97, %98, %99"
+#define FLOE_NAMES_104 FLOE_NAMES_100 ", %100, %101, %102, %103"
+#define FLOE_NAMES_128 FLOE_NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111, " \
     "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define FLOE_WGMMA_AS(type, columns, count, operands, ...)                                   \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type         \
@@ -215,6 +235,25 @@ __device__ __forceinline__ void wgmma(float (&sum)[kCount], uint4 a, uint64_t b)
              "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
   FLOE_WGMMA(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134",
              "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(+kAdd), "n"(+kTurned));
+}
+
+// sum (+)= a b', or a' b' if a is turned, both in shared memory. b has kRows rows, and the sums beyond them stay.
+#define FLOE_WGMMA_ROWS_AS(type, rows, count)                                                          \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %106, 0;\n"                                         \
+               "wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." type "." type                      \
+               " {" FLOE_NAMES_##count "}, %104, %105, add, 1, 1, %107, 0; }"                          \
+               : FLOE_SUMS_96, FLOE_SUMS_8(96) : "l"(a), "l"(b), "r"(add), "n"(+kTurned))
+#define FLOE_WGMMA_ROWS(rows, count)                                                                   \
+  if constexpr (kRows != rows) {}                                                                      \
+  else if constexpr (std::is_same_v<T, half>) FLOE_WGMMA_ROWS_AS("f16", rows, count);                  \
+  else FLOE_WGMMA_ROWS_AS("bf16", rows, count)
+template <class T, int kRows, bool kTurned>
+__device__ __forceinline__ void wgmma_rows(float (&sum)[104], uint64_t a, uint64_t b, int add) {
+  static_assert(kRows == 184 || kRows == 192 || kRows == 200 || kRows == 208);
+  FLOE_WGMMA_ROWS(184, 92);
+  FLOE_WGMMA_ROWS(192, 96);
+  FLOE_WGMMA_ROWS(200, 100);
+  FLOE_WGMMA_ROWS(208, 104);
 }
 
 // sum (+)= a b' for 32 columns of int8 or E4M3 codes in shared memory.

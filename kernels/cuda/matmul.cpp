@@ -215,6 +215,7 @@ Multiplier::~Multiplier() {
 
 void Multiplier::run(const ops::Matmul& op) {
   if (std::optional<PlainMultiplier>& plain = state_->plain) return plain->run(op);
+  if (multiply_deep(op)) return;
   if (state_->library_loaded.valid()) state_->library_loaded.get();
   // Algorithms are chosen for the bucket's size, so the choice does not depend on which sizes came first.
   ops::Matmul bucket = op;

@@ -6,8 +6,9 @@
 
 namespace floe::cuda {
 
-// Matrix products through cuBLASLt. With `tune`, once a shape has come often, the calls that follow try its
-// candidate algorithms in turn and the fastest is kept. No product is computed only to be timed.
+// Matrix products, through cuBLASLt where Floe has no faster kernel. With `tune`, once a shape has come often, the
+// calls that follow try its candidate algorithms in turn and the fastest is kept. No product is computed only to be
+// timed.
 class Multiplier {
  public:
   Multiplier(DType dtype, Tensor workspace, bool tune);

@@ -131,6 +131,12 @@ struct Tile {
                  "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
                  : "memory");
   }
+  __device__ __forceinline__ void put_left_turned(int row, int column, uint4 v) const {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(columns_first(row, column)),
+        "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+        : "memory");
+  }
 
  private:
   __device__ __forceinline__ uint32_t rows_first(int row, int column) const {

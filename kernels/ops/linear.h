@@ -85,6 +85,12 @@ struct Matmul {
   bool backward = false;
   Tensor bias;    // [1, out.cols], optional
   Tensor addend;  // optional; may be out
+
+  // On Hopper, Floe's own kernel takes a deep product whose tiles keep all its blocks busy.
+  struct DeepTile {
+    static constexpr int kColumns = 256, kFewestRows = 184, kMostRows = 208, kRowStep = 8;
+  };
+  int64_t deep_tile_rows(int64_t blocks) const;  // 0 if cuBLASLt is as fast
 };
 
 // out = x W' + (scale * x a') B' + bias + addend, straight from the quantised matrices, for the few rows of a

@@ -1,4 +1,4 @@
-// How ops that write partial sums are cut into a GPU's blocks. That decides their workspace on every back end.
+// How ops are cut into a GPU's blocks. For those that write partial sums, that decides the workspace on every back end.
 
 #include <algorithm>
 
@@ -18,6 +18,22 @@ int64_t place_blocks(const LowRanks& adapters, int64_t width, Project::Tiling& t
 }
 
 }  // namespace
+
+int64_t Matmul::deep_tile_rows(int64_t blocks) const {
+  constexpr int64_t kLeastDepth = 2560;  // the tensor cores idle between tiles
+  constexpr int64_t kTileCost = 24;      // in rows: fetching the weights
+  constexpr double kLeastFill = 0.96;
+  if (bias || size_of(out.dtype) != 2 || size_of(x.dtype) != 2 || x.cols < kLeastDepth) return 0;
+  const auto turns = [&](int64_t rows) {
+    return ceil_div(ceil_div(out.rows, rows) * ceil_div(out.cols, DeepTile::kColumns), blocks);
+  };
+  int64_t best = DeepTile::kMostRows;
+  for (int64_t rows = best; rows >= DeepTile::kFewestRows; rows -= DeepTile::kRowStep) {
+    if (turns(rows) * (rows + kTileCost) < turns(best) * (best + kTileCost)) best = rows;
+  }
+  const int64_t room = turns(best) * blocks * best * DeepTile::kColumns;
+  return static_cast<double>(out.size()) >= kLeastFill * static_cast<double>(room) ? best : 0;
+}
 
 Project::Tiling Project::tiling() const {
   constexpr int64_t kBlocks = 264;  // one wave on the largest GPUs

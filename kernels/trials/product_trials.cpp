@@ -38,6 +38,15 @@ void try_products(const AddTrial& add) {
     }
     rig.keep(out);
   });
+  add({"products", "in a deep tile for each of an H100's multiprocessors"}, [](OpRig& rig) {
+    constexpr int64_t kRows = 2390, kWidth = 2808;
+    const Tensor x = rig.random(kRows, kWidth), w = rig.random(kWidth, kWidth, 0.02F);
+    const Tensor out = rig.blank(kRows, kWidth), sum = rig.random(kRows, kWidth);
+    rig.backend.run(ops::Matmul{x, w, out});
+    rig.backend.run(ops::Matmul{x, w, sum, true, {}, sum});
+    rig.keep(out);
+    rig.keep(sum);
+  });
 }
 
 void try_quantised_products(const AddTrial& add) {
